@@ -1,0 +1,1 @@
+"""Rate cards, model limits and token bounds. Nothing here touches the network or the store."""
