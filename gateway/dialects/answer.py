@@ -1,0 +1,135 @@
+"""What has been learned from a provider's answer, and the charge that follows from it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from gateway.amounts import AMOUNT_MAX, ceil_div
+from gateway.dialects.usage import reported_cost
+from gateway.pricing.rates import TOOL_FEES, UNITS_PER_NANO, Usage
+from gateway.pricing.routes import MODEL_CHARS_MAX, Route
+
+if TYPE_CHECKING:
+    from gateway.dialects.plan import Plan
+
+KEPT_TEXT_CHARS = 8_000
+# Stop tokens and the frame of a tool call are billed but never shown.
+_UNSHOWN_TOKENS = 16
+_TOOL_COUNTS = frozenset(uses for uses, _, _ in TOOL_FEES)
+
+
+@dataclass(slots=True)
+class Charge:
+    nanos: int
+    tokens: int
+    model: str
+    usage: dict[str, int]
+    rates: Mapping[str, str]
+
+
+@dataclass(slots=True)
+class Outcome:
+    basis: str
+    charge: Charge | None
+    failed: bool
+    reported: bool
+    truncated: bool
+    response_id: str | None
+    text: str
+
+
+class Answer:
+    """A dialect's meter fills this in. The defaults live on the class."""
+
+    model = ""
+    tier = ""
+    us_only = False
+    response_id: str | None = None
+    usage: Usage | None = None
+    # False while the usage is a running total.
+    usage_final = False
+    cost = 0
+    # Model calls that the totals leave out, each with the model that it named.
+    further: tuple[tuple[str, Usage], ...] = ()
+    began = False
+    complete = False
+    error = False
+    truncated = False
+    # What was seen of the output: its pieces, their bytes, and whether any of it can't be counted.
+    pieces = 0
+    output_bytes = 0
+    tool_calls = 0
+    saw_reasoning = False
+    uncountable = False
+    text = ""
+
+    def __init__(self, plan: "Plan", keep_text: bool) -> None:
+        self._plan = plan
+        self._keep_text = keep_text
+
+    def note_model(self, model: Any, tier: Any = None) -> None:
+        if type(model) is str and 0 < len(model) <= MODEL_CHARS_MAX and model.isprintable():
+            self.model = model
+        if type(tier) is str and tier != "auto":
+            self.tier = tier
+
+    def note_usage(self, usage: Usage, reported: dict[str, Any], *, final: bool) -> None:
+        """Reports are running totals, so a later one never takes back what an earlier one counted."""
+        if earlier := self.usage:
+            if usage["input_tokens"] == 0 or usage["output_tokens"] < earlier["output_tokens"]:
+                usage = earlier | {"output_tokens": max(usage["output_tokens"], earlier["output_tokens"])}
+            elif usage["input_tokens"] < earlier["input_tokens"]:
+                usage["input_tokens"] = earlier["input_tokens"]
+        self.usage = usage
+        self.usage_final = final
+        if self._plan.route.provider.habits.reports_cost:
+            self.cost = max(self.cost, reported_cost(reported))
+
+    def note_output(self, piece: Any, *, visible: bool = False) -> None:
+        if type(piece) is str and piece:
+            self.pieces += 1
+            self.output_bytes += len(piece) if piece.isascii() else len(piece.encode())
+            if visible and self._keep_text and len(self.text) < KEPT_TEXT_CHARS:
+                self.text += piece[: KEPT_TEXT_CHARS - len(self.text)]
+
+    def most_output_tokens(self) -> int:
+        return self.output_bytes + (self.tool_calls + bool(self.pieces)) * _UNSHOWN_TOKENS
+
+    def least_output_tokens(self) -> int:
+        """A piece is usually a token or more, though some servers stream letter by letter."""
+        return max(min(self.pieces, self.output_bytes // 3), self.pieces // 6, self.output_bytes // 16)
+
+    def charge(self, usage: Usage) -> Charge:
+        plan = self._plan
+        model = self.model or plan.route.model
+        # An answer that names no tier was served at the one that it asked for.
+        tier = self.tier or plan.demand.fields.get("service_tier") or ""
+        card = self._route(model).card
+        if plan.route.family.feature == "web_search" and "web_searches" not in usage:
+            # A search model's search leaves no trace in its usage.
+            usage = usage | {"web_searches": 1}
+        rates = card.rates(usage["input_tokens"], tier, self.us_only)
+        cost = rates.cost(usage)
+        for named, more in self.further:
+            cost += (
+                self._route(named or model).card.rates(more["input_tokens"], tier, self.us_only).cost(more)
+            )
+            usage = {name: usage.get(name, 0) + more.get(name, 0) for name in usage | more}
+        if self.cost:
+            cost = math.ceil(self.cost * card.share)
+        return Charge(
+            min(ceil_div(cost, UNITS_PER_NANO), AMOUNT_MAX),
+            usage["input_tokens"] + usage["output_tokens"],
+            model,
+            usage,
+            rates.shown(tool_fees=len(usage) > 2 and not _TOOL_COUNTS.isdisjoint(usage)),
+        )
+
+    def _route(self, model: str) -> Route:
+        plan = self._plan
+        if not plan.other_models:
+            return plan.route.served_as(model)
+        # An answer may add a date to the name that the request gave.
+        named = [route for route in (plan.route, *plan.other_models) if model.startswith(route.model)]
+        return max(named, key=lambda route: len(route.model), default=plan.route).served_as(model)

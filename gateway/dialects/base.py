@@ -1,0 +1,116 @@
+"""What every wire API has in common. A new API is a subclass of Dialect and one of Meter."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any
+
+import orjson
+
+from gateway.dialects.demand import Demand
+from gateway.dialects.fields import RULES
+from gateway.dialects.meter import Meter
+from gateway.dialects.plan import Plan
+from gateway.dialects.request import Json, Request, dump, invalid, load, refuse_other_case, typed, whole
+from gateway.errors import GatewayError
+from gateway.pricing.routes import Route, unpriced
+
+_NO_HEADERS: Mapping[str, str] = MappingProxyType({})
+_READ_FIELDS = frozenset(
+    {"stream", "messages", "input", "prompt", "system", "suffix", "previous_response_id", "max_tool_calls"}
+    | {"speed", "inference_geo", "compaction"}
+)
+
+
+class Dialect(ABC):
+    path: str
+    # The name by which a provider's `apis` lists it.
+    api: str
+    meter_class: type[Meter]
+    count_path: str | None = None
+    # The fields that the counting route takes.
+    counted_fields: frozenset[str] = frozenset()
+    # Where a client may put its output limit.
+    limit_fields: tuple[str, ...] = ()
+    # Fields that the dialect writes for each route, beside the model and the limit.
+    own_fields: tuple[str, ...] = ()
+    generates = True
+
+    def __init__(self) -> None:
+        self.rewritten = frozenset({"model", "provider", *self.limit_fields, *self.own_fields})
+        self._rules = {field: rule for field, rule in RULES.items() if field not in self.limit_fields}
+        self._fields = self.rewritten | _READ_FIELDS | RULES.keys()
+
+    def parse(self, body: bytes) -> Request:
+        data = load(body)
+        refuse_other_case(data, self._fields)
+        self.check(data)
+        return Request(data, self.rewritten)
+
+    def serves(self, route: Route) -> bool:
+        return self.api in route.provider.habits.apis
+
+    def plan(
+        self,
+        request: Request,
+        route: Route,
+        *,
+        known_tokens: int | None = None,
+        headers: Mapping[str, str] = _NO_HEADERS,
+    ) -> Plan:
+        if self.generates and not route.card.prices_output:
+            raise unpriced(route.provider.name, route.model)
+        data, demand = request.data, Demand(route)
+        for field in self.limit_fields:
+            limit = whole(data, field)
+            if limit == 0 and (self.api == "chat" or not route.provider.habits.literal):
+                raise invalid(field, "must be at least 1: some servers read 0 as no limit")
+            if limit is not None and (demand.client_limit is None or limit < demand.client_limit):
+                demand.client_limit = limit
+        if "provider" in data:
+            demand.fields["provider"] = data["provider"]
+        if route.provider.kind == "anthropic":
+            # Anthropic caches only when asked, and a workspace can default to dearer, US-only inference.
+            demand.cache_write = "input"
+            demand.us_only = (data.get("inference_geo") or route.provider.config.inference_geo) != "global"
+        self.bound(demand, request, known_tokens, headers)
+        for field, value in data.items():
+            if field in self._rules and value is not None:
+                self._rules[field](demand, data, field)
+        if demand.features:
+            self.limit_uses(demand, data)
+        return Plan(self, request, demand)
+
+    def count_body(self, request: Request, route: Route) -> bytes:
+        return dump(request.data | {"model": route.model})
+
+    def error_body(self, error: GatewayError) -> dict[str, Any]:
+        return error.openai_body()
+
+    def error_event(self, error: GatewayError) -> bytes:
+        return b"data: %s\n\n" % orjson.dumps(self.error_body(error))
+
+    @abstractmethod
+    def check(self, data: Json) -> None:
+        """Refuse a request whose prompt is missing or of the wrong type."""
+
+    @abstractmethod
+    def bound(
+        self, demand: Demand, request: Request, known_tokens: int | None, headers: Mapping[str, str]
+    ) -> None:
+        """Fill in what this API's own fields ask for."""
+
+    def limit_uses(self, demand: Demand, data: Json) -> None:  # noqa: B027
+        """Apply a limit that the request sets on all its hosted tools together."""
+
+
+def ask_for_usage(demand: Demand, request: Request) -> None:
+    """Chat and completions streams report usage only when asked."""
+    options = typed(request.data, "stream_options", dict)
+    if request.stream and demand.route.provider.habits.stream_usage:
+        options = options or {}
+        refuse_other_case(options, ("include_usage",))
+        demand.drops_usage_chunk = not typed(options, "include_usage", bool)
+        options = options | {"include_usage": True}
+    if options is not None:
+        demand.fields["stream_options"] = options

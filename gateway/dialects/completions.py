@@ -1,0 +1,60 @@
+"""OpenAI's legacy Completions API."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from gateway.dialects.base import Dialect, ask_for_usage
+from gateway.dialects.chat import ChatMeter
+from gateway.dialects.demand import Demand
+from gateway.dialects.request import Json, Request, dump, invalid, typed
+
+# OpenAI takes 2,048 inputs in one request.
+PROMPTS_MAX = 100_000
+_PUBLISHED_DEFAULT_LIMIT = 16
+_SHAPES = "must be a string, an array of strings, an array of tokens, or an array of arrays of tokens"
+
+
+def bound_prompts(demand: Demand, value: Any, field: str) -> None:
+    """Count the prompts in a field, and take arrays of tokens at their length."""
+    if type(value) is not list:
+        return
+    kinds = set(map(type, value))
+    prompts = [value] if kinds == {int} else value
+    if len(prompts) > PROMPTS_MAX:
+        raise invalid(field, f"has over {PROMPTS_MAX:,} entries")
+    demand.prompts = max(len(prompts), 1)
+    if kinds <= {str}:
+        return
+    if not all(type(prompt) is list and set(map(type, prompt)) <= {int} for prompt in prompts):
+        raise invalid(field, _SHAPES)
+    demand.set_aside(value, len(dump(value)))
+    demand.added_tokens += sum(map(len, prompts))
+
+
+def check_prompts(data: Json, field: str) -> None:
+    if type(data.get(field)) not in (str, list):
+        raise invalid(field, _SHAPES)
+
+
+class Completions(Dialect):
+    path = "/completions"
+    api = "completions"
+    meter_class = ChatMeter
+    limit_fields = ("max_tokens",)
+    own_fields = ("stream_options", "service_tier")
+
+    def check(self, data: Json) -> None:
+        check_prompts(data, "prompt")
+
+    def bound(
+        self, demand: Demand, request: Request, known_tokens: int | None, headers: Mapping[str, str]
+    ) -> None:
+        data = request.data
+        ask_for_usage(demand, request)
+        if tier := typed(data, "service_tier", str):
+            demand.ask_tier(tier)
+        bound_prompts(demand, data["prompt"], "prompt")
+        # The body has the suffix once, and every prompt gets it.
+        demand.added_tokens += len((typed(data, "suffix", str) or "").encode()) * (demand.prompts - 1)
+        if demand.route.provider.habits.literal:
+            demand.default_limit = _PUBLISHED_DEFAULT_LIMIT

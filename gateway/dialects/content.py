@@ -1,0 +1,213 @@
+"""Bounding the parts of a prompt by their types. The APIs' type names don't clash, so one table serves all.
+
+Text needs no work here: the size of the body bounds it.
+"""
+
+import binascii
+from collections.abc import Callable
+from typing import Any
+
+from gateway.dialects.demand import Demand
+from gateway.dialects.request import Json, dump, invalid, refuse_other_case, too_deep, typed
+from gateway.dialects.tools import bound_tools, note_cache_control
+from gateway.errors import GatewayError, quoted
+
+# Anthropic takes 100,000 messages. A tool result that holds a document that holds an image is 6 deep.
+PARTS_MAX = 250_000
+NESTING_MAX = 16
+# The leanest MP3 has 1,000 bytes a second, and the dearest listener, Gemini, counts 32 tokens a second.
+_BASE64_CHARS_PER_AUDIO_TOKEN = 40
+_WAV_SAMPLE_RATE_MIN = 8_000
+# What a provider writes around an image, a clip or a loaded tool.
+_WRAPPER_TOKENS = 64
+
+_PART_FIELDS = frozenset(
+    {"type", "content", "output", "source", "image_url", "input_audio", "audio", "images", "detail", "tools"}
+)
+_TEXT_TYPES = frozenset(
+    """text input_text output_text refusal summary_text reasoning_text thinking redacted_thinking
+    tool_use server_tool_use mcp_tool_use tool_removal container_upload fallback compaction browser_state
+    function_call custom_tool_call computer_call local_shell_call local_shell_call_output shell_call
+    shell_call_output apply_patch_call apply_patch_call_output tool_search_call mcp_approval_request
+    mcp_approval_response mcp_list_tools mcp_tool_listing web_search_result advisor_tool_result
+    code_execution_tool_result bash_code_execution_tool_result text_editor_code_execution_tool_result
+    """.split()  # noqa: SIM905
+)
+_HOLDER_TYPES = frozenset(
+    """message tool_result mcp_tool_result search_result web_search_tool_result web_fetch_tool_result
+    web_fetch_result tool_search_tool_result tool_search_tool_search_result tool_addition content
+    function_call_output custom_tool_call_output computer_call_output
+    """.split()  # noqa: SIM905
+)
+_HELD_FIELDS = ("content", "output", "tool_references", "tool")
+
+
+class Prompt:
+    """One walk over a request's messages."""
+
+    __slots__ = ("_data", "_demand", "_parts", "_tool_bytes")
+
+    def __init__(self, demand: Demand, data: Json) -> None:
+        self._demand = demand
+        self._data = data
+        self._parts = 0
+        self._tool_bytes: dict[str, int] | None = None
+
+    def walk(self, content: Any, field: str, depth: int = 0) -> None:
+        if content is None or type(content) is str:
+            return
+        if depth > NESTING_MAX:
+            raise too_deep(NESTING_MAX)
+        parts = content if type(content) is list else (content,)
+        self._parts += len(parts)
+        if self._parts > PARTS_MAX:
+            raise invalid(field, f"has over {PARTS_MAX:,} messages and parts")
+        for part in parts:
+            if type(part) is dict:
+                if len(part) != 2 or type(part.get("content")) is not str or "role" not in part:
+                    self._part(part, field, depth)
+            elif type(part) is not str or not depth:
+                raise invalid(field, "must hold messages and content parts, as objects")
+
+    def _part(self, part: Json, field: str, depth: int) -> None:
+        kind = typed(part, "type", str)
+        if len(part) == 2 and kind == "text" and "text" in part:
+            return
+        refuse_other_case(part, _PART_FIELDS)
+        if "cache_control" in part:
+            note_cache_control(self._demand, part)
+        # Some servers go by the fields that a part has, whatever type it claims.
+        if "image_url" in part and kind in _TEXT_TYPES:
+            kind = "image_url"
+        if kind in _HOLDER_TYPES or (kind is None and "role" in part):
+            for held in _HELD_FIELDS:
+                if held in part and not (held == "output" and _is_plain_data(part[held])):
+                    self.walk(part[held], field, depth + 1)
+            if part.get("audio") or part.get("images"):
+                self._whole(part, "an earlier answer's audio or images")
+        elif kind in _BY_TYPE:
+            _BY_TYPE[kind](self, part, field, depth)
+        elif kind not in _TEXT_TYPES and not (kind and kind.endswith("_error")):
+            name = f"content of type {quoted(kind)}" if kind else "content without a type"
+            self._whole(part, name, changeable=kind not in _STORED_TYPES)
+
+    def _whole(self, part: Json, name: str, *, changeable: bool = False) -> None:
+        """Only the context window bounds this part, so its bytes don't count."""
+        self._demand.refer(name, changeable=changeable)
+        self._demand.set_aside(part, len(dump(part)))
+
+    def _image(self, part: Json, field: str, depth: int) -> None:
+        demand, family = self._demand, self._demand.route.family
+        source = part.get("image_url") or part.get("source")
+        holder = source if type(source) is dict else part
+        address = (holder.get("url") or holder.get("data")) if type(source) is dict else source
+        address = address if type(address) is str else ""
+        start = address[:16].lower()
+        linked = start.startswith("http")
+        if family.image_tokens is None:
+            return self._whole(part, "an image", changeable=linked)
+        if start.startswith("data:") and not start.startswith("data:image/"):
+            return self._whole(part, "a file")
+        low = holder.get("detail") == "low" and demand.route.provider.habits.literal
+        tokens = ((low and family.low_detail_tokens) or family.image_tokens) + _WRAPPER_TOKENS
+        demand.media = True
+        demand.added_tokens += tokens
+        demand.linked_tokens += tokens if linked else 0
+        if len(address) > _WRAPPER_TOKENS:
+            demand.set_aside(address, len(address))
+        return None
+
+    def _audio(self, part: Json, field: str, depth: int) -> None:
+        clip = part.get("input_audio")
+        data = clip.get("data") if type(clip) is dict else clip
+        if type(data) is not str or not _size_bounds_duration(data):
+            return self._whole(part, "audio", changeable=True)
+        self._demand.media = True
+        self._demand.added_tokens += len(data) // _BASE64_CHARS_PER_AUDIO_TOKEN + _WRAPPER_TOKENS
+        return self._demand.set_aside(data, len(data))
+
+    def _file(self, part: Json, field: str, depth: int) -> None:
+        """Files are compressed, so even an inline one's size is no bound."""
+        self._whole(part, "a file", changeable="file_url" in part or part["type"] == "document_url")
+
+    def _document(self, part: Json, field: str, depth: int) -> None:
+        source = typed(part, "source", dict) or {}
+        if source.get("type") == "content":
+            self.walk(source.get("content"), field, depth + 1)
+        elif source.get("type") != "text":
+            return self._whole(part, "a document", changeable=source.get("type") == "url")
+        if part.get("citations"):
+            # Citing adds instructions, and a marker to every sentence.
+            self._demand.has_tools = True
+            self._demand.added_tokens += 2 * len(dump(source))
+        return None
+
+    def _reasoning(self, part: Json, field: str, depth: int) -> None:
+        if not part.get("encrypted_content") and not part.get("content"):
+            self._demand.refer("stored reasoning")
+
+    def _tools(self, part: Json, field: str, depth: int) -> None:
+        bound_tools(self._demand, typed(part, "tools", list) or [part.get("definition") or {}])
+
+    def _tool_reference(self, part: Json, field: str, depth: int) -> None:
+        """The provider writes the tool's definition out wherever it is referred to."""
+        if self._tool_bytes is None:
+            self._tool_bytes = {}
+            for tool in typed(self._data, "tools", list) or ():
+                name = str(tool.get("name")) if type(tool) is dict else ""
+                self._tool_bytes[name] = self._tool_bytes.get(name, 0) + len(dump(tool))
+        size = self._tool_bytes.get(str(part.get("tool_name") or part.get("name")), 0)
+        self._demand.added_tokens += size + _WRAPPER_TOKENS
+
+    def _compaction(self, part: Json, field: str, depth: int) -> None:
+        bound_compaction(self._demand)
+
+
+_BY_TYPE: dict[str | None, Callable[[Prompt, Json, str, int], None]] = {
+    **dict.fromkeys(("image_url", "input_image", "image", "computer_screenshot"), Prompt._image),
+    **dict.fromkeys(("file", "input_file", "document_url"), Prompt._file),
+    **dict.fromkeys(("additional_tools", "tool_search_output", "tool_definition"), Prompt._tools),
+    "input_audio": Prompt._audio,
+    "document": Prompt._document,
+    "reasoning": Prompt._reasoning,
+    "tool_reference": Prompt._tool_reference,
+    "compaction_trigger": Prompt._compaction,
+}
+# The provider reads these back from its own store, where they don't change.
+_STORED_TYPES = frozenset(
+    {"item_reference", "web_search_call", "file_search_call", "code_interpreter_call"}
+    | {"image_generation_call", "mcp_call"}
+)
+
+
+def bound_compaction(demand: Demand) -> None:
+    """One summary is written, from the provider's own instructions, and no field limits it."""
+    demand.has_tools = True
+    demand.added_tokens += 1_024
+    demand.added_output_tokens += demand.route.family.max_output_tokens
+
+
+def unbounded(demand: Demand) -> GatewayError:
+    route = demand.route
+    setting = "image_tokens" if demand.reference == "an image" else "context_window"
+    return GatewayError(
+        "unbounded_input",
+        f"The request has {demand.reference}, which only the model's context window bounds, and that of "
+        f'{quoted(route.name)} is not known. Set {setting} under [prices."{route.name}"] in the config.',
+    )
+
+
+def _is_plain_data(output: Any) -> bool:
+    """Some clients return a tool's result as bare JSON, which providers write out as text."""
+    return type(output) is not list and not (type(output) is dict and "type" in output)
+
+
+def _size_bounds_duration(data: str) -> bool:
+    """True of MP3 and ordinary WAV. Other formats can pack hours of silence into a few bytes."""
+    try:
+        head = binascii.a2b_base64(data[:48])
+    except ValueError:
+        return False
+    if head.startswith(b"RIFF") and head[12:16] == b"fmt ":
+        return int.from_bytes(head[24:28], "little") >= _WAV_SAMPLE_RATE_MIN
+    return head.startswith((b"ID3", b"\xff\xfb", b"\xff\xfa", b"\xff\xf3", b"\xff\xf2", b"\xff\xe3"))

@@ -1,0 +1,45 @@
+"""OpenAI's Embeddings API."""
+
+from collections.abc import Mapping
+
+from gateway.dialects.base import Dialect
+from gateway.dialects.completions import bound_prompts, check_prompts
+from gateway.dialects.content import Prompt
+from gateway.dialects.demand import Demand
+from gateway.dialects.meter import Meter
+from gateway.dialects.request import Json, Request
+from gateway.dialects.usage import count, section
+
+
+class EmbeddingsMeter(Meter):
+    def read_event(self, event: Json) -> bool:
+        return False
+
+    def read_document(self, document: Json) -> None:
+        answer, reported = self.answer, section(document, "usage")
+        answer.complete = type(document.get("data")) is list
+        answer.note_model(document.get("model"))
+        # Voyage reports only the total.
+        tokens = max(count(reported.get("prompt_tokens")), count(reported.get("total_tokens")))
+        answer.note_usage({"input_tokens": tokens, "output_tokens": 0}, reported, final=True)
+
+    def count_output(self, value: Json) -> None:
+        """Vectors aren't billed."""
+
+
+class Embeddings(Dialect):
+    path = "/embeddings"
+    api = "embeddings"
+    meter_class = EmbeddingsMeter
+    generates = False
+
+    def check(self, data: Json) -> None:
+        check_prompts(data, "input")
+
+    def bound(
+        self, demand: Demand, request: Request, known_tokens: int | None, headers: Mapping[str, str]
+    ) -> None:
+        demand.takes_limit = False
+        bound_prompts(demand, request.data["input"], "input")
+        # vLLM also embeds chat messages.
+        Prompt(demand, request.data).walk(request.data.get("messages"), "messages")

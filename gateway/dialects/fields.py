@@ -1,0 +1,136 @@
+"""Top-level fields that change what a call can cost, whichever API carries them.
+
+Servers that imitate an API add fields of their own, and usually honour them on every route.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from gateway.dialects.demand import CANDIDATES_MAX, Demand
+from gateway.dialects.request import Json, dump, invalid, typed, whole
+from gateway.dialects.tools import bound_tools, note_cache_control
+
+# A thinking budget must stay below the limit, and leave room for an answer.
+_ANSWER_TOKENS_MIN = 128
+_HARMLESS_GOOGLE_FIELDS = frozenset({"thinking_config", "thought_tag_marker", "safety_settings"})
+
+
+def _another_limit(demand: Demand, data: Json, field: str) -> None:
+    raise invalid(field, "could override the output limit that the budget rests on; use this API's own limit")
+
+
+def _candidates(demand: Demand, data: Json, field: str) -> None:
+    demand.candidates = max(demand.candidates, whole(data, field, 0, CANDIDATES_MAX) or 1)
+
+
+def _tools(demand: Demand, data: Json, field: str) -> None:
+    if tools := typed(data, field, list):
+        bound_tools(demand, tools)
+
+
+def _schema(demand: Demand, data: Json, field: str) -> None:
+    """Providers explain a schema to the model as they do a tool."""
+    value = data[field]
+    if field in ("text", "output_config"):
+        value = value.get("format") if type(value) is dict else None
+    if value and value != {"type": "text"}:
+        demand.has_tools = True
+
+
+def _reasoning(demand: Demand, data: Json, field: str) -> None:
+    value = data[field]
+    settings = value if type(value) is dict else {"effort": value}
+    if settings.get("type") == "disabled" or settings.get("effort") in ("none", False):
+        return
+    demand.reasoning = True
+    if settings.get("mode") == "pro":
+        demand.use("pro_reasoning")
+    budget = whole(settings, "budget_tokens") or whole(settings, "max_tokens")
+    # A budget at or above the client's own limit is interleaved thinking's, which no limit has to exceed.
+    if budget and (demand.client_limit is None or budget < demand.client_limit):
+        demand.least_limit = max(demand.least_limit, budget + _ANSWER_TOKENS_MIN)
+
+
+def _prediction(demand: Demand, data: Json, field: str) -> None:
+    """Rejected predictions are billed as output."""
+    demand.added_output_tokens += len(dump(data[field]))
+
+
+def _changes_prompt(demand: Demand, data: Json, field: str) -> None:
+    demand.refer(f'"{field}"', changeable=True)
+
+
+def _feature(feature: str) -> Callable[[Demand, Json, str], None]:
+    def use(demand: Demand, data: Json, field: str) -> None:
+        if data[field] not in (False, [], {"mode": "off"}):
+            demand.use(feature)
+
+    return use
+
+
+def _plugins(demand: Demand, data: Json, field: str) -> None:
+    for plugin in typed(data, field, list):
+        name = plugin.get("id") if type(plugin) is dict else None
+        if name not in ("response-healing", "context-compression"):
+            demand.use("web_search" if name == "web" else "plugins")
+
+
+def _fallbacks(demand: Demand, data: Json, field: str) -> None:
+    entries: Any = data[field]
+    if type(entries) is not list:
+        return demand.use("fallbacks")
+    for entry in entries:
+        settings = entry if type(entry) is dict else {"model": entry}
+        demand.use("fallbacks", 1)
+        demand.name_model(settings.get("model"))
+        demand.added_output_tokens += whole(settings, "max_tokens", 0, 10_000_000) or 0
+        if settings.get("speed") == "fast":
+            demand.tier = "fast"
+    return None
+
+
+def _context_management(demand: Demand, data: Json, field: str) -> None:
+    value = data[field]
+    edits = value.get("edits") or [] if type(value) is dict else value
+    for edit in edits if type(edits) is list else [edits]:
+        # Clearing old thinking and tool results only shortens the prompt.
+        if not (type(edit) is dict and str(edit.get("type")).startswith("clear_")):
+            demand.use("compaction", 1)
+
+
+def _extra_body(demand: Demand, data: Json, field: str) -> None:
+    """Gemini takes its native settings here, its hosted tools among them."""
+    extra = typed(data, field, dict)
+    google = typed(extra, "google", dict) or {}
+    if "cached_content" in google:
+        demand.refer("cached content", changeable=True)
+    if extra.keys() - {"google"} or google.keys() - _HARMLESS_GOOGLE_FIELDS - {"cached_content"}:
+        demand.use("extra_body")
+
+
+# Each is called only when its field is present and not null.
+RULES: dict[str, Callable[[Demand, Json, str], None]] = {
+    **dict.fromkeys(("max_tokens", "max_completion_tokens", "max_output_tokens"), _another_limit),
+    **dict.fromkeys(("n_predict", "num_predict", "max_new_tokens", "max_length"), _another_limit),
+    **dict.fromkeys(("max_tokens_to_sample", "max_gen_len", "generation_config"), _another_limit),
+    **dict.fromkeys(("sampling_params", "options"), _another_limit),
+    **dict.fromkeys(("n", "best_of", "n_cmpl", "num_return_sequences", "candidate_count"), _candidates),
+    **dict.fromkeys(("tools", "functions"), _tools),
+    **dict.fromkeys(("response_format", "text", "output_config", "output_format"), _schema),
+    **dict.fromkeys(("reasoning", "reasoning_effort", "thinking", "enable_thinking"), _reasoning),
+    **dict.fromkeys(("chat_template", "mm_processor_kwargs", "prompt_embeds"), _changes_prompt),
+    **dict.fromkeys(("conversation", "thread", "cached_content"), _changes_prompt),
+    **dict.fromkeys(("web_search_options", "search_parameters", "enable_search"), _feature("web_search")),
+    **dict.fromkeys(("models", "fallbacks"), _fallbacks),
+    "data_sources": _feature("file_search"),
+    "mcp_servers": _feature("mcp"),
+    "container": _feature("code_execution"),
+    "background": _feature("background"),
+    "deferred": _feature("background"),
+    "preset": _feature("preset"),
+    "plugins": _plugins,
+    "prediction": _prediction,
+    "context_management": _context_management,
+    "extra_body": _extra_body,
+    "cache_control": lambda demand, data, _: note_cache_control(demand, data),
+}

@@ -1,0 +1,144 @@
+"""Anthropic's Messages API."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import orjson
+
+from gateway.dialects.base import Dialect
+from gateway.dialects.content import Prompt, bound_compaction
+from gateway.dialects.demand import Demand
+from gateway.dialects.meter import Meter
+from gateway.dialects.request import Json, Request, invalid, typed
+from gateway.dialects.usage import anthropic_usage, objects, section
+from gateway.errors import GatewayError
+
+if TYPE_CHECKING:
+    from gateway.dialects.plan import Plan
+
+_LONG_CONTEXT_BETA = "context-1m"
+_LONG_CONTEXT_TOKENS = 1_000_000
+_USAGE_FIELDS_MAX = 256
+
+
+class MessagesMeter(Meter):
+    needles = (b"message_", b"error")
+    announces_output = True
+
+    def __init__(self, plan: "Plan", limit: int, keep_text: bool) -> None:
+        super().__init__(plan, limit, keep_text)
+        self._reported: Json = {}
+        self.answer.tier = "fast" if plan.demand.tier == "fast" else ""
+
+    def read_event(self, event: Json) -> bool:
+        kind = event.get("type")
+        if kind == "message_start":
+            self._read(section(event, "message"), final=False)
+        elif kind == "message_delta":
+            self._read(section(event, "delta") | {"usage": event.get("usage")}, final=True)
+        self.answer.complete |= kind == "message_stop"
+        return kind == "message_stop"
+
+    def read_document(self, document: Json) -> None:
+        self.answer.complete = type(document.get("content")) is list
+        self._read(document, final=True)
+
+    def _read(self, message: Json, *, final: bool) -> None:
+        answer, latest = self.answer, section(message, "usage")
+        answer.truncated |= message.get("stop_reason") == "max_tokens"
+        if type(identifier := message.get("id")) is str:
+            answer.response_id = identifier
+        # Each report is cumulative, and leaves out or nulls what hasn't changed.
+        reported = self._reported | {name: value for name, value in latest.items() if value is not None}
+        self._reported = reported if len(reported) <= _USAGE_FIELDS_MAX else latest
+        answer.note_model(message.get("model"), reported.get("speed"))
+        answer.us_only = reported.get("inference_geo") == "us"
+        if latest:
+            usage = anthropic_usage(reported)
+            final = final and type(latest.get("output_tokens")) is int and latest["output_tokens"] >= 0
+            answer.note_usage(usage, reported, final=final)
+            self._read_iterations(objects(reported, "iterations"))
+
+    def _read_iterations(self, iterations: list[Json]) -> None:
+        """The totals leave out compaction and advisors, and may leave out a model that declined."""
+        answer = self.answer
+        passes = [
+            (each.get("type"), each["model"] if type(each.get("model")) is str else "", anthropic_usage(each))
+            for each in iterations
+        ]
+        further = [
+            (model, used) for kind, model, used in passes if kind not in ("message", "fallback_message")
+        ]
+        served = [model for kind, model, _ in passes if kind == "fallback_message"]
+        if served and answer.usage:
+            answer.note_model(served[-1])
+            own = [(model, used) for kind, model, used in passes if kind in ("message", "fallback_message")]
+            if sum(used["input_tokens"] for _, used in own) > answer.usage["input_tokens"]:
+                declined = [(model or self.plan.route.model, used) for model, used in own]
+                further += [(model, used) for model, used in declined if model != served[-1]]
+        answer.further = tuple(further)
+        if further and answer.usage and not answer.usage["input_tokens"]:
+            # A request that only compacts has nothing in its totals.
+            answer.usage, answer.further = further[0][1], answer.further[1:]
+
+    def count_output(self, value: Json) -> None:
+        answer = self.answer
+        for block in (*objects(value, "content"), section(value, "content_block")):
+            kind = block.get("type")
+            answer.began |= kind is not None
+            answer.note_output(block.get("text"), visible=True)
+            if kind in ("thinking", "redacted_thinking"):
+                answer.saw_reasoning = True
+                answer.note_output(block.get("thinking"))
+            elif kind == "tool_use":
+                answer.tool_calls += 1
+                answer.note_output(f"{block.get('name')}{_written(block.get('input'))}")
+            elif kind not in (None, "text"):
+                answer.uncountable = True
+        delta = section(value, "delta")
+        answer.note_output(delta.get("text"), visible=True)
+        answer.note_output(delta.get("partial_json") or delta.get("thinking"))
+
+
+def _written(value: Any) -> str:
+    try:
+        return orjson.dumps(value).decode()
+    except orjson.JSONEncodeError:  # orjson reads deeper than it writes
+        return ""
+
+
+class Messages(Dialect):
+    path = "/messages"
+    api = "messages"
+    meter_class = MessagesMeter
+    count_path = "/messages/count_tokens"
+    counted_fields = frozenset(
+        {"messages", "system", "tools", "tool_choice", "thinking", "output_config", "output_format"}
+        | {"cache_control", "mcp_servers"}
+    )
+    limit_fields = ("max_tokens",)
+
+    def check(self, data: Json) -> None:
+        if type(data.get("messages")) is not list:
+            raise invalid("messages", "must be an array of messages")
+
+    def bound(
+        self, demand: Demand, request: Request, known_tokens: int | None, headers: Mapping[str, str]
+    ) -> None:
+        data = request.data
+        if typed(data, "speed", str) not in (None, "standard"):
+            demand.tier = data["speed"]
+        if data.get("compaction") is not None:
+            bound_compaction(demand)
+        betas = (value for name, value in headers.items() if name.lower() == "anthropic-beta")
+        if any(_LONG_CONTEXT_BETA in value.lower() for value in betas):
+            demand.context_window = max(_LONG_CONTEXT_TOKENS, demand.route.family.context_window or 0)
+        prompt = Prompt(demand, data)
+        prompt.walk(data["messages"], "messages")
+        prompt.walk(data.get("system"), "system")
+
+    def error_body(self, error: GatewayError) -> dict[str, Any]:
+        return error.anthropic_body()
+
+    def error_event(self, error: GatewayError) -> bytes:
+        return b"event: error\n" + super().error_event(error)

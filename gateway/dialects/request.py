@@ -1,0 +1,110 @@
+"""Reading a request's JSON, and its fields by type.
+
+What is forwarded is written from what was read, so a provider can't read a field given twice differently.
+"""
+
+from codecs import BOM_UTF8
+from collections.abc import Collection
+from typing import Any
+
+import msgspec
+import orjson
+
+from gateway.errors import GatewayError, quoted
+
+Json = dict[str, Any]
+
+# orjson's limit on writing. Real schemas nest a few dozen levels.
+DEPTH_MAX = 254
+# A parsed object or array takes some thirty times its two bytes, so a body of little else is refused.
+CONTAINERS_MAX = 2_000_000
+
+# msgspec reads integers of any size exactly, where orjson would round those above 64 bits.
+_decode = msgspec.json.Decoder().decode
+
+
+class Request:
+    """`data` is never changed. `settled` is the JSON of the fields that every route forwards as they are."""
+
+    __slots__ = ("data", "model", "previous_response_id", "settled", "stream")
+
+    def __init__(self, data: Json, rewritten: Collection[str]) -> None:
+        model = data.get("model")
+        if type(model) is not str or not model:
+            raise invalid("model", "must be a string that names a model")
+        self.data = data
+        self.model: str = model
+        self.stream: bool = typed(data, "stream", bool) or False
+        self.previous_response_id: str | None = typed(data, "previous_response_id", str) or None
+        self.settled = dump({key: value for key, value in data.items() if key not in rewritten})
+
+
+def load(body: bytes) -> Json:
+    if len(body) > 2 * CONTAINERS_MAX and body.count(b"{") + body.count(b"[") > CONTAINERS_MAX:
+        raise GatewayError("invalid_request", f"The body has over {CONTAINERS_MAX:,} objects and arrays.")
+    try:
+        data = _decode(body.removeprefix(BOM_UTF8))
+    except RecursionError:
+        raise too_deep() from None
+    except ValueError as error:
+        fault = "it is not UTF-8" if isinstance(error, UnicodeError) else str(error)
+        raise GatewayError("invalid_request", f"The body is not valid JSON: {fault}.") from None
+    if type(data) is not dict:
+        raise GatewayError("invalid_request", "The body must be a JSON object.")
+    return data
+
+
+def dump(value: object) -> bytes:
+    try:
+        return orjson.dumps(value)
+    except orjson.JSONEncodeError:
+        # Either too deep, or an integer above 64 bits.
+        level: list[Any] = [value]
+        for _ in range(DEPTH_MAX):
+            level = [
+                child
+                for parent in level
+                for child in (parent.values() if type(parent) is dict else parent)
+                if type(child) in (dict, list)
+            ]
+        if level:
+            raise too_deep() from None
+        return msgspec.json.encode(value)
+
+
+def too_deep(limit: int = DEPTH_MAX) -> GatewayError:
+    return GatewayError("invalid_request", f"The body is nested more than {limit} levels deep.")
+
+
+def invalid(field: str, fault: str) -> GatewayError:
+    return GatewayError("invalid_request", f"{quoted(field)} {fault}.", param=field[:80])
+
+
+_TYPE_NAMES = {str: "a string", bool: "true or false", list: "an array", dict: "an object"}
+
+
+def typed(data: Json, field: str, kind: type) -> Any:
+    """The field's value, or None if it is absent or null."""
+    value = data.get(field)
+    if value is not None and type(value) is not kind:
+        raise invalid(field, f"must be {_TYPE_NAMES[kind]}")
+    return value
+
+
+def whole(data: Json, field: str, least: int = 0, most: int | None = None) -> int | None:
+    value = data.get(field)
+    if value is None:
+        return None
+    if type(value) is float and value.is_integer():
+        value = int(value)
+    if type(value) is not int or value < least or (most is not None and value > most):
+        span = f"of at least {least}" if most is None else f"from {least} to {most:,}"
+        raise invalid(field, f"must be a whole number {span}")
+    return value
+
+
+def refuse_other_case(data: Json, fields: Collection[str]) -> None:
+    """Servers written in Go read `Max_Tokens` as `max_tokens`, so it could undo what was bounded."""
+    for key in data:
+        if key not in fields and key.casefold() in fields:
+            raise invalid(key, f'must be written "{key.casefold()}"')

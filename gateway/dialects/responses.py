@@ -1,0 +1,168 @@
+"""OpenAI's Responses API, and its compaction route."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+import orjson
+
+from gateway.dialects.base import Dialect
+from gateway.dialects.content import Prompt, bound_compaction
+from gateway.dialects.demand import USES_MAX, Demand
+from gateway.dialects.meter import Meter
+from gateway.dialects.request import Json, Request, invalid, typed, whole
+from gateway.dialects.usage import count, objects, openai_usage, section
+from gateway.errors import GatewayError
+from gateway.pricing.rates import Usage
+from gateway.pricing.routes import Route
+
+_LIMIT_MIN = 16
+_ID_CHARS_MAX = 512
+_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.done")
+_NOT_TOOLS = frozenset({"background", "compaction", "fallbacks", "pro_reasoning", "unlimited_reasoning"})
+_CALLS = ("function_call", "custom_tool_call")
+
+
+class ResponsesMeter(Meter):
+    needles = (b'"response"', b"error", b"[DONE]")
+    announces_output = True
+
+    def read_event(self, event: Json) -> bool:
+        response = section(event, "response")
+        last = event.get("type") in _LAST_EVENTS
+        self._read(response, final=last)
+        self.answer.complete |= last
+        self.answer.error |= event.get("type") == "response.failed"
+        return last
+
+    def read_document(self, document: Json) -> None:
+        self.answer.complete = type(document.get("output")) is list
+        self._read(document, final=True)
+        if document.get("status") in ("queued", "in_progress"):
+            self.answer.usage_final = False
+            self.answer.uncountable = True
+
+    def _read(self, response: Json, *, final: bool) -> None:
+        answer = self.answer
+        answer.note_model(response.get("model"), response.get("service_tier"))
+        if type(identifier := response.get("id")) is str and len(identifier) <= _ID_CHARS_MAX:
+            answer.response_id = identifier
+        answer.error |= response.get("status") == "failed"
+        answer.truncated |= section(response, "incomplete_details").get("reason") == "max_output_tokens"
+        answer.began |= bool(response.get("output"))
+        if reported := section(response, "usage"):
+            usage = openai_usage(reported, "input_tokens", "output_tokens")
+            if self.plan.open_ended:
+                usage |= _tool_uses(response)
+            answer.note_usage(usage, reported, final=final)
+
+    def count_output(self, value: Json) -> None:
+        answer, kind = self.answer, value.get("type")
+        if kind == "response.output_item.added":
+            self._count_item(section(value, "item"))
+        elif type(kind) is str and kind.endswith(".delta"):
+            if "audio" in kind:
+                answer.uncountable = True
+            elif "summary" not in kind:
+                answer.note_output(value.get("delta"), visible=kind == "response.output_text.delta")
+        # A whole answer, or a stream that showed nothing until its last event.
+        whole_answer = value if kind is None else section(value, "response")
+        for item in () if answer.pieces else objects(whole_answer, "output"):
+            self._count_item(item)
+            answer.note_output(item.get("arguments") or item.get("input"))
+            for part in objects(item, "content"):
+                text = part.get("text") or part.get("refusal")
+                answer.note_output(text, visible=part.get("type") == "output_text")
+
+    def _count_item(self, item: Json) -> None:
+        answer, kind = self.answer, item.get("type")
+        answer.began = True
+        if kind == "reasoning":
+            answer.saw_reasoning = True
+        elif kind in _CALLS:
+            answer.tool_calls += 1
+            answer.note_output(item.get("name"))
+        elif kind != "message":
+            answer.uncountable = True
+
+
+def _tool_uses(response: Json) -> Usage:
+    """`tool_usage` may be missing or incomplete, so the output's items are counted too."""
+    calls = Counter(
+        str(item.get("type"))
+        for item in objects(response, "output")
+        if section(item, "action").get("type") not in ("open_page", "find_in_page", "find")
+    )
+    stated = count(section(section(response, "tool_usage"), "web_search").get("num_requests"))
+    uses = {
+        "web_searches": max(stated, calls["web_search_call"]),
+        "file_searches": calls["file_search_call"],
+        "image_generations": calls["image_generation_call"],
+        "containers": min(calls["code_interpreter_call"], 1),
+    }
+    return {name: times for name, times in uses.items() if times}
+
+
+class Responses(Dialect):
+    path = "/responses"
+    api = "responses"
+    meter_class = ResponsesMeter
+    count_path: str | None = "/responses/input_tokens"
+    counted_fields = frozenset(
+        {"input", "instructions", "previous_response_id", "tools", "tool_choice", "parallel_tool_calls"}
+        | {"reasoning", "text", "truncation"}
+    )
+    limit_fields: tuple[str, ...] = ("max_output_tokens",)
+    own_fields = ("service_tier",)
+
+    def check(self, data: Json) -> None:
+        if data.get("input") is not None and type(data["input"]) not in (str, list):
+            raise invalid("input", "must be a string or an array of items")
+
+    def bound(
+        self, demand: Demand, request: Request, known_tokens: int | None, headers: Mapping[str, str]
+    ) -> None:
+        data = request.data
+        demand.limit_field = "max_output_tokens"
+        demand.least_limit = _LIMIT_MIN
+        demand.ask_tier(typed(data, "service_tier", str))
+        prompt = Prompt(demand, data)
+        prompt.walk(data.get("input"), "input")
+        prompt.walk(data.get("instructions"), "instructions")
+        if data.get("prompt") is not None:
+            # A saved prompt can bring hosted tools of its own.
+            demand.refer("a saved prompt", changeable=True)
+            demand.use("preset")
+        if request.previous_response_id and known_tokens is None:
+            demand.refer("a previous response")
+        elif request.previous_response_id and known_tokens:
+            # The earlier turn may have been counted by another model's tokeniser.
+            demand.added_tokens += known_tokens + known_tokens // 4
+            demand.media = True
+
+    def limit_uses(self, demand: Demand, data: Json) -> None:
+        if calls := whole(data, "max_tool_calls", 0, USES_MAX):
+            for feature in demand.features.keys() - _NOT_TOOLS:
+                demand.features[feature] = min(calls, demand.features[feature] or calls)
+
+    def error_event(self, error: GatewayError) -> bytes:
+        """The API's own flat error event, with the `error` key that makes the SDKs raise."""
+        event = {"type": "error", "code": error.code, "message": error.message, "param": error.param}
+        return b"event: error\ndata: %s\n\n" % orjson.dumps(event | self.error_body(error))
+
+
+class Compact(Responses):
+    """It takes no output limit, so the model's maximum is held."""
+
+    path = "/responses/compact"
+    count_path = None
+    limit_fields = ()
+
+    def serves(self, route: Route) -> bool:
+        return super().serves(route) and route.provider.kind in ("openai", "azure", "compatible")
+
+    def bound(
+        self, demand: Demand, request: Request, known_tokens: int | None, headers: Mapping[str, str]
+    ) -> None:
+        super().bound(demand, request, known_tokens, headers)
+        demand.takes_limit = False
+        bound_compaction(demand)

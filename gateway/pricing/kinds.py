@@ -1,0 +1,129 @@
+"""What differs between kinds of provider, as data."""
+
+from dataclasses import dataclass, replace
+
+from gateway.pricing.config import ProviderConfig
+
+_OPENAI_APIS = frozenset({"chat", "responses", "completions", "embeddings"})
+_ALL_APIS = _OPENAI_APIS | {"messages"}
+# Older Azure versions reject max_completion_tokens, and may reject stream_options.
+_AZURE_MODERN_VERSION = "2024-09-01"
+
+
+@dataclass(frozen=True, slots=True)
+class Kind:
+    apis: frozenset[str]
+    base_url: str = ""
+    key_variable: str | None = None
+    key_header: str = "Authorization"
+    catalogue: str | None = None
+    # The chat field that the provider obeys. None: it depends on the model behind it.
+    limit_field: str | None = "max_tokens"
+    # False where usage comes unasked, and asking may be refused as an unknown field.
+    stream_usage: bool = True
+    # What the provider's template adds to every prompt, and to one with tools or a schema.
+    hidden_prompt_tokens: int = 256
+    tool_prompt_tokens: int = 1_024
+    # The API whose requests the provider counts for free.
+    counts: str | None = None
+    # The dearest tier that the provider's own settings can give a request that names none.
+    default_tier: str = ""
+    reports_cost: bool = False
+    # It resells many hosts at different prices, and takes a ceiling on the price.
+    resells: bool = False
+    # It keeps to the letter of its API: a limit of 0 is not "unlimited", and defaults are the published ones.
+    literal: bool = False
+
+
+_OPENAI = Kind(
+    _OPENAI_APIS,
+    "https://api.openai.com/v1",
+    "OPENAI_API_KEY",
+    catalogue="openai",
+    limit_field="max_completion_tokens",
+    hidden_prompt_tokens=16,
+    tool_prompt_tokens=256,
+    counts="responses",
+    default_tier="priority",
+    literal=True,
+)
+
+KINDS = {
+    "openai": _OPENAI,
+    "azure": replace(
+        _OPENAI,
+        base_url="",
+        key_variable="AZURE_OPENAI_API_KEY",
+        key_header="api-key",
+        catalogue="azure",
+        counts=None,
+    ),
+    "anthropic": Kind(
+        frozenset({"messages", "chat"}),
+        "https://api.anthropic.com/v1",
+        "ANTHROPIC_API_KEY",
+        key_header="x-api-key",
+        catalogue="anthropic",
+        hidden_prompt_tokens=64,
+        counts="messages",
+        literal=True,
+    ),
+    "gemini": Kind(
+        frozenset({"chat", "embeddings"}),
+        "https://generativelanguage.googleapis.com/v1beta/openai",
+        "GEMINI_API_KEY",
+        catalogue="google",
+    ),
+    "groq": Kind(
+        frozenset({"chat", "responses"}),
+        "https://api.groq.com/openai/v1",
+        "GROQ_API_KEY",
+        catalogue="groq",
+        limit_field="max_completion_tokens",
+        stream_usage=False,
+    ),
+    "mistral": Kind(
+        frozenset({"chat", "embeddings"}),
+        "https://api.mistral.ai/v1",
+        "MISTRAL_API_KEY",
+        catalogue="mistral",
+        stream_usage=False,
+    ),
+    "deepseek": Kind(
+        _OPENAI_APIS - {"embeddings"}, "https://api.deepseek.com/v1", "DEEPSEEK_API_KEY", catalogue="deepseek"
+    ),
+    "xai": Kind(
+        frozenset({"chat", "responses"}),
+        "https://api.x.ai/v1",
+        "XAI_API_KEY",
+        catalogue="x-ai",
+        limit_field="max_completion_tokens",
+        reports_cost=True,
+    ),
+    "openrouter": Kind(
+        _ALL_APIS,
+        "https://openrouter.ai/api/v1",
+        "OPENROUTER_API_KEY",
+        catalogue="openrouter",
+        limit_field="max_completion_tokens",
+        stream_usage=False,
+        reports_cost=True,
+        resells=True,
+    ),
+    "ollama": Kind(_ALL_APIS, "http://127.0.0.1:11434/v1"),
+    "vllm": Kind(_ALL_APIS, "http://127.0.0.1:8000/v1", literal=True),
+    "compatible": Kind(_ALL_APIS, limit_field=None),
+}
+
+
+def kind_of(config: ProviderConfig) -> Kind:
+    """The provider's kind, with its own overrides applied."""
+    kind = KINDS[config.kind]
+    if config.api_version and config.api_version < _AZURE_MODERN_VERSION:
+        kind = replace(kind, limit_field="max_tokens", stream_usage=False)
+    return replace(
+        kind,
+        apis=kind.apis if config.apis is None else frozenset(config.apis),
+        limit_field=config.limit_field or kind.limit_field,
+        stream_usage=kind.stream_usage if config.stream_usage is None else config.stream_usage,
+    )
