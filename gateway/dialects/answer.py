@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from gateway.dialects.plan import Plan
 
 KEPT_TEXT_CHARS = 8_000
+# No language averages more than this over a whole answer.
+TOKEN_BYTES_MAX = 16
 # Stop tokens and the frame of a tool call are billed but never shown.
 _UNSHOWN_TOKENS = 16
 _TOOL_COUNTS = frozenset(uses for uses, _, _ in TOOL_FEES)
@@ -56,8 +58,9 @@ class Answer:
     complete = False
     error = False
     truncated = False
-    # What was seen of the output: its pieces, their bytes, and whether any of it can't be counted.
+    # What was seen of the output: its pieces, those of one letter, their bytes, and what kinds it had.
     pieces = 0
+    letters = 0
     output_bytes = 0
     tool_calls = 0
     saw_reasoning = False
@@ -89,6 +92,7 @@ class Answer:
     def note_output(self, piece: Any, *, visible: bool = False) -> None:
         if type(piece) is str and piece:
             self.pieces += 1
+            self.letters += len(piece) == 1
             self.output_bytes += len(piece) if piece.isascii() else len(piece.encode())
             if visible and self._keep_text and len(self.text) < KEPT_TEXT_CHARS:
                 self.text += piece[: KEPT_TEXT_CHARS - len(self.text)]
@@ -98,7 +102,7 @@ class Answer:
 
     def least_output_tokens(self) -> int:
         """A piece is usually a token or more, though some servers stream letter by letter."""
-        return max(min(self.pieces, self.output_bytes // 3), self.pieces // 6, self.output_bytes // 16)
+        return max(self.pieces - self.letters + self.letters // 6, self.output_bytes // TOKEN_BYTES_MAX)
 
     def charge(self, usage: Usage) -> Charge:
         plan = self._plan

@@ -77,6 +77,8 @@ class Dialect(ABC):
         for field, value in data.items():
             if field in self._rules and value is not None:
                 self._rules[field](demand, data, field)
+        if demand.tier:
+            demand.check_tier()
         if demand.features:
             self.limit_uses(demand, data)
         return Plan(self, request, demand)

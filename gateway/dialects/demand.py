@@ -11,6 +11,7 @@ CANDIDATES_MAX = 128
 USES_MAX = 10_000
 FEATURES_MAX = 64
 OTHER_MODELS_MAX = 32
+_PREMIUM_TIERS = frozenset({"priority", "fast", "ultrafast"})
 _TIERS_AT_STANDARD_PRICE = frozenset({"default", "standard", "standard_only", "on_demand", "flex", "scale"})
 
 
@@ -93,3 +94,14 @@ class Demand:
             self.tier = default if default in self.route.card.tiers else ""
         elif tier not in _TIERS_AT_STANDARD_PRICE:
             self.tier = tier
+
+    def check_tier(self) -> None:
+        """A tier that its maker sells at a premium is never charged at the standard price."""
+        route = self.route
+        sold = self.tier in _PREMIUM_TIERS and route.provider.kind in ("openai", "azure", "anthropic")
+        if sold and self.tier not in route.card.tiers:
+            raise GatewayError(
+                "unpriced_model",
+                f"{quoted(route.name)} has no price for the tier {quoted(self.tier)}. Leave the tier out, or "
+                f'set like = "provider/model" under [prices."{route.name}"] to a model that has one.',
+            )

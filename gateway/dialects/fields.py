@@ -19,6 +19,12 @@ def _another_limit(demand: Demand, data: Json, field: str) -> None:
     raise invalid(field, "could override the output limit that the budget rests on; use this API's own limit")
 
 
+def _nested_settings(demand: Demand, data: Json, field: str) -> None:
+    value = data[field]
+    if type(value) is not dict or any(RULES.get(key.casefold()) in _LIFTERS for key in value):
+        _another_limit(demand, data, field)
+
+
 def _candidates(demand: Demand, data: Json, field: str) -> None:
     demand.candidates = max(demand.candidates, whole(data, field, 0, CANDIDATES_MAX) or 1)
 
@@ -108,12 +114,13 @@ def _extra_body(demand: Demand, data: Json, field: str) -> None:
         demand.use("extra_body")
 
 
+_LIFTERS = (_another_limit, _candidates)
 # Each is called only when its field is present and not null.
 RULES: dict[str, Callable[[Demand, Json, str], None]] = {
     **dict.fromkeys(("max_tokens", "max_completion_tokens", "max_output_tokens"), _another_limit),
     **dict.fromkeys(("n_predict", "num_predict", "max_new_tokens", "max_length"), _another_limit),
     **dict.fromkeys(("max_tokens_to_sample", "max_gen_len", "generation_config"), _another_limit),
-    **dict.fromkeys(("sampling_params", "options"), _another_limit),
+    **dict.fromkeys(("sampling_params", "options"), _nested_settings),
     **dict.fromkeys(("n", "best_of", "n_cmpl", "num_return_sequences", "candidate_count"), _candidates),
     **dict.fromkeys(("tools", "functions"), _tools),
     **dict.fromkeys(("response_format", "text", "output_config", "output_format"), _schema),

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import orjson
 
 from gateway.dialects import sse
-from gateway.dialects.answer import Answer, Charge, Outcome
+from gateway.dialects.answer import TOKEN_BYTES_MAX, Answer, Charge, Outcome
+from gateway.dialects.backlog import Backlog
 from gateway.dialects.request import Json
 from gateway.dialects.usage import section
 from gateway.errors import GatewayError
@@ -21,10 +22,9 @@ if TYPE_CHECKING:
 
 # An event that carries generated images runs to several megabytes.
 EVENT_BYTES_MAX = 32 * 1024 * 1024
-# Most answers end before this much is put by, and 2,000 streams keep under 200 MB between them.
-UNREAD_BYTES_MAX = 96 * 1024
-# The frame around an event's text is usually larger than this.
-_FRAME_BYTES = 64
+# The first events show how large the frame around a piece of output is, up to a cautious maximum.
+_SAMPLE_BYTES = 2_048
+_FRAME_BYTES_MAX = 256
 # These come from a proxy that gave up waiting, while the model may have gone on.
 _TIMEOUT_STATUSES = (504, 524)
 
@@ -47,9 +47,8 @@ class Meter(ABC):
         self._ended = False
         self._dropped_last = False
         self._held = bytearray()
-        self._unread: list[bytes] = []
-        self._unread_bytes = 0
-        self._unread_lines = 0
+        self._backlog = Backlog()
+        self._frame_bytes: int | None = None
         # A stream is cut only when it is clearly past its limit: its tokens aren't known exactly.
         self._room = self._cut_at = self._output_max * 5 // 4 + 32
 
@@ -203,36 +202,39 @@ class Meter(ABC):
         return b"".join(relayed)
 
     def _put_by(self, block: bytes) -> None:
-        self._unread.append(block)
-        self._unread_bytes += len(block)
-        if self._unread_bytes <= min(UNREAD_BYTES_MAX, 16 * self._room):
+        if self._backlog.add(block) and not self._may_be_past_limit():
             return
-        self._unread_lines += block.count(b"\n")
-        pieces = self._unread_lines // 2
-        text_bytes = self._unread_bytes - pieces * _FRAME_BYTES
-        if self._unread_bytes > UNREAD_BYTES_MAX or max(pieces, text_bytes // 16) > self._room:
-            self._read_unread()
-            self._room = self._cut_at - self.answer.least_output_tokens()
-            if self._room < 0 and not self._ended:
-                message = (
-                    "The provider ignored the output limit, so the stream was cut to protect the budget."
-                )
-                self.fault = GatewayError("output_limit_ignored", message)
+        self._read_unread()
+        if self._room < 0 and not self._ended:
+            message = "The provider ignored the output limit, so the stream was cut to protect the budget."
+            self.fault = GatewayError("output_limit_ignored", message)
 
-    def _read_unread(self) -> None:
+    def _may_be_past_limit(self) -> bool:
+        """Judged by the size and number of the unread events, without reading them."""
+        backlog = self._backlog
+        if backlog.size <= self._room * TOKEN_BYTES_MAX:
+            return False
+        if self._frame_bytes is None:
+            size, events = backlog.size, self._read_unread(_SAMPLE_BYTES)
+            frames = size - backlog.size - self.answer.output_bytes
+            self._frame_bytes = max(0, min(frames // max(events, 1), _FRAME_BYTES_MAX))
+        output_bytes = backlog.size - backlog.events() * self._frame_bytes
+        return max(backlog.events(), output_bytes // TOKEN_BYTES_MAX) > self._room
+
+    def _read_unread(self, most_bytes: int | None = None) -> int:
         if self._document is not None:
             self.count_output(self._document)
             self._document = None
-        for block in self._unread:
-            for event in sse.events(block):
-                data = sse.fields(event)[1]
-                if (value := _parse(data)) is not None:
-                    self.count_output(value)
-                elif data and data != b"[DONE]":
-                    # Unreadable, but it may be output all the same.
-                    self.answer.note_output(data.decode("latin-1"))
-        self._unread.clear()
-        self._unread_bytes = self._unread_lines = 0
+        events = 0
+        for data in self._backlog.take(most_bytes):
+            events += 1
+            if (value := _parse(data)) is not None:
+                self.count_output(value)
+            elif data != b"[DONE]":
+                # Unreadable, but it may be output all the same.
+                self.answer.note_output(data.decode("latin-1"))
+        self._room = self._cut_at - self.answer.least_output_tokens()
+        return events
 
 
 def _parse(data: bytes) -> Json | None:

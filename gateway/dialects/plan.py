@@ -1,16 +1,17 @@
 """One request on one route: the most that it can cost, and exactly what is forwarded."""
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import orjson
 
-from gateway.amounts import AMOUNT_MAX, ceil_div
+from gateway.amounts import AMOUNT_MAX, NANOS_PER_CREDIT, ceil_div, format_credits, parse_decimal
 from gateway.dialects.content import unbounded
 from gateway.dialects.demand import Demand
 from gateway.dialects.request import Request, dump, invalid, typed
 from gateway.errors import GatewayError
 from gateway.pricing.config import TOKENS_MAX
-from gateway.pricing.rates import TOOL_FEES, UNITS_PER_CREDIT, UNITS_PER_NANO, Ceiling, to_units
+from gateway.pricing.rates import TOOL_FEES, UNITS_PER_NANO, Ceiling, to_units
 from gateway.pricing.routes import Route
 from gateway.pricing.tokens import TokenCounter
 
@@ -194,11 +195,14 @@ class Plan:
         routing = typed(self._request.data, "provider", dict) or {}
         prices = dict(typed(routing, "max_price", dict) or {})
         for name, rate in (("prompt", ceiling.input), ("completion", ceiling.output)):
-            held = float(rate * 1_000_000 / self.route.card.share / UNITS_PER_CREDIT)
-            try:
-                prices[name] = min(held, float(prices.get(name, held)))
-            except (TypeError, ValueError, OverflowError):
-                raise invalid("max_price", "must hold numbers") from None
+            held = math.ceil(rate / self.route.card.share)
+            if prices.get(name) is not None:
+                try:
+                    held = min(held, int(parse_decimal(prices[name]) * NANOS_PER_CREDIT))
+                except ValueError:
+                    raise invalid("max_price", "must hold prices") from None
+            # A rate's unit is also a nano per million tokens.
+            prices[name] = format_credits(held)
         self.demand.fields["provider"] = routing | {"max_price": prices}
 
 

@@ -59,8 +59,8 @@ def dump(value: object) -> bytes:
         return orjson.dumps(value)
     except orjson.JSONEncodeError:
         # Either too deep, or an integer above 64 bits.
-        level: list[Any] = [value]
-        for _ in range(DEPTH_MAX):
+        level: list[Any] = [[value]]
+        for _ in range(DEPTH_MAX + 1):
             level = [
                 child
                 for parent in level

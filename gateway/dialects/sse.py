@@ -39,7 +39,7 @@ def events(block: bytes) -> Iterator[bytes]:
 def fields(event: bytes) -> tuple[bytes, bytes]:
     """An event's name and its data."""
     name, data = b"", []
-    for line in event.removeprefix(BOM_UTF8).splitlines():
+    for line in event.lstrip(b"\r\n").removeprefix(BOM_UTF8).splitlines():
         if line.startswith(b"data:"):
             data.append(line[5:])
         elif line.startswith(b"event:"):

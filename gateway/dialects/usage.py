@@ -23,7 +23,8 @@ _OUTPUT_DETAILS = (
     ("audio_tokens", "output_audio_tokens"),
     ("image_tokens", "output_image_tokens"),
 )
-_CACHED_ELSEWHERE = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens")
+# Mistral's older `num_cached_tokens` is left out: it isn't known to earn the cached rate.
+_CACHED_ELSEWHERE = ("prompt_cache_hit_tokens", "cached_tokens")
 
 
 def count(value: Any) -> int:

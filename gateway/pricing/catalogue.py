@@ -32,6 +32,14 @@ class Catalogue:
         provider = self._by_id.get(provider_id or "")
         return provider.find_model(model, all_providers=self._providers) if provider else None
 
+    def is_borrowed(self, provider_id: str | None, model: str) -> bool:
+        """Clouds' lists borrow other makers' models. A bare name reaches only those of OpenAI."""
+        provider = self._by_id.get(provider_id or "")
+        if provider is None or not provider.fallback_model_providers:
+            return False
+        lenders = [each for each in self._providers if each.id == "openai"]
+        return provider.find_model(model, all_providers=lenders) is None
+
     def models(self, provider_id: str | None) -> Sequence[types.ModelInfo]:
         provider = self._by_id.get(provider_id or "")
         return provider.models if provider else ()

@@ -150,6 +150,9 @@ class AllowanceConfig(_Section):
 
 
 class ModelsConfig(BaseModel):
+    # A key typed into the wrong field must not be repeated in the error.
+    model_config = ConfigDict(hide_input_in_errors=True)
+
     providers: dict[Text, ProviderConfig] = Field(default_factory=dict)
     prices: dict[Text, PriceConfig] = Field(default_factory=dict)
     models: dict[Text, AliasConfig] = Field(default_factory=dict)

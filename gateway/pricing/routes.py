@@ -177,7 +177,9 @@ class Router:
             deployments = provider.config.deployments
             if deployments and name not in deployments and name not in deployments.values():
                 continue
-            if route := self.route(provider, name):
+            route = self.route(provider, name)
+            chosen = deployments or f"{provider.name}/{name}".lower() in self._prices
+            if route and (chosen or not self._catalogue.is_borrowed(provider.catalogue_id, name)):
                 return route
         for provider in self.providers.values():
             if self._catalogue.resembles(provider.catalogue_id, name):
