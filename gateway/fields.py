@@ -1,0 +1,41 @@
+"""Pydantic pieces that the config and the API share, and the wording of their errors."""
+
+import functools
+import zoneinfo
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator, ValidationError
+
+from gateway.errors import quoted
+
+# More than this many faults in one message help nobody.
+FAULTS_SHOWN_MAX = 5
+
+Word = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+
+
+@functools.cache
+def _timezones() -> dict[str, str]:
+    return {name.lower(): name for name in zoneinfo.available_timezones() - {"localtime", "Factory"}}
+
+
+def _timezone(name: str) -> str:
+    found = "UTC" if name == "UTC" else _timezones().get(name.strip().lower())
+    if found is None:
+        raise ValueError(f"{quoted(name)} is not a time zone such as Europe/Berlin")
+    return found
+
+
+Timezone = Annotated[str, AfterValidator(_timezone)]
+
+
+def explain(error: ValidationError) -> tuple[str, str]:
+    """What is wrong, in one line that names each field, and the first field's name."""
+    faults = []
+    for fault in error.errors(include_input=False, include_url=False)[:FAULTS_SHOWN_MAX]:
+        field = quoted(".".join(str(part) for part in fault["loc"] if part != "[key]"))[1:-1]
+        unknown = fault["type"] == "extra_forbidden"
+        faults.append(
+            (field, "there is no such field" if unknown else fault["msg"].removeprefix("Value error, "))
+        )
+    return "; ".join(f"{field}: {cause}" if field else cause for field, cause in faults) + ".", faults[0][0]

@@ -1,0 +1,166 @@
+"""The server's settings: flags, then FAREBOX_* variables, then the config file, then these defaults."""
+
+import difflib
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    HttpUrl,
+    SecretStr,
+    ValidationError,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
+
+from gateway.fields import Timezone, Word, explain
+from gateway.paths import default_data_dir
+from gateway.pricing.config import ModelsConfig
+
+CONFIG_BYTES_MAX = 4 * 1024 * 1024
+# Shorter than this, an admin token could be guessed.
+TOKEN_CHARS_MIN = 8
+
+EventType = Literal[
+    "handoff.opened",
+    "handoff.approved",
+    "handoff.denied",
+    "handoff.resolved",
+    "cap.threshold",
+    "call.overrun",
+    "model.unpriced",
+]
+Seconds = Annotated[float, Field(gt=0, le=86_400)]
+Count = Annotated[int, Field(ge=1, le=2**50)]
+Directory = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+Secret = Annotated[SecretStr, BeforeValidator(lambda text: text.strip() if isinstance(text, str) else text)]
+
+
+class ConfigError(Exception):
+    """The settings can't be used; the message names the cause."""
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Quotas(_Section):
+    """`[quotas]`: what one account, or one tree, may keep in the store."""
+
+    roots: Count = 10_000
+    accounts: Count = 2_000_000  # in a tree
+    children: Count = 250_000
+    keys: Count = 10_000
+    open_holds: Count = 10_000
+    open_holds_per_tree: Count = 50_000  # of the holds API
+    open_orders: Count = 250_000
+    results: Count = 100_000  # in a tree
+    stored_bytes: Count = 1_000_000_000  # in a tree
+    notes: Count = 100  # on a handoff
+
+
+class WebhookConfig(_Section):
+    """`[[webhooks]]`. A Slack address is itself a secret, so it may come from a variable."""
+
+    url: HttpUrl | None = None
+    url_env: str | None = None
+    secret_env: str | None = None
+    format: Annotated[Literal["standard", "slack"], Word] = "standard"
+    events: list[Annotated[EventType, Word]] | None = None
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if (self.url is None) == (self.url_env is None):
+            raise ValueError("give either url or url_env")
+        if self.format == "standard" and not self.secret_env:
+            raise ValueError("give secret_env, the variable that holds the signing secret")
+        return self
+
+
+class Settings(BaseSettings, ModelsConfig):
+    model_config = SettingsConfigDict(
+        env_prefix="FAREBOX_", env_ignore_empty=True, extra="forbid", str_strip_whitespace=True
+    )
+
+    host: str = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65_535)] = 8402
+    workers: Annotated[int, Field(ge=1, le=256)] = 1
+    data_dir: Directory = Field(default_factory=default_data_dir)
+    public_url: HttpUrl | None = None
+    admin_token: Annotated[Secret, Field(min_length=TOKEN_CHARS_MIN)] | None = None
+    metrics_token: Annotated[Secret, Field(min_length=TOKEN_CHARS_MIN)] | None = None
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], Word] = "info"
+    timezone: Timezone = "UTC"
+
+    redis_url: Secret | None = None
+    redis_prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,64}$")] = "farebox"
+    redis_min_replicas: Annotated[int, Field(ge=0, le=16)] = 0
+    archive_dir: Directory | None = None
+    journal_keep_entries: Annotated[int, Field(ge=0, le=2**50)] = 100_000
+    closed_keep_days: Annotated[float, Field(ge=0, le=36_500)] = 35
+
+    hold_lease_seconds: Seconds = 60
+    busy_wait_seconds: Annotated[float, Field(ge=0, le=86_400)] = 30
+    # The SDKs give up after 600 seconds, and a 402 tells the agent more than a time-out does.
+    handoff_wait_seconds: Seconds = 540
+    # Whether to load tiktoken's vocabulary, which is downloaded once unless TIKTOKEN_CACHE_DIR has it.
+    tiktoken: bool = True
+    output_grant_floor: Count = 16_384
+    alert_at_percent: Annotated[int, Field(ge=1, le=100)] = 80
+
+    provider_timeout_seconds: Seconds = 3600
+    provider_silence_seconds: Seconds = 900
+    shutdown_grace_seconds: Seconds = 600
+    shutdown_delay_seconds: Annotated[float, Field(ge=0, le=600)] = 0
+    client_timeout_seconds: Seconds = 60
+    max_body_bytes: Count = 64 * 1024 * 1024
+    max_buffered_bytes: Count = 1024 * 1024 * 1024
+    max_calls_in_flight: Count = 10_000
+    max_waiting_calls: Count = 4_000
+
+    quotas: Quotas = Field(default_factory=Quotas)
+    webhooks: Annotated[list[WebhookConfig], Field(max_length=32)] = Field(default_factory=list)
+
+    @property
+    def listening_url(self) -> str:
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
+        return f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
+
+    @property
+    def base_url(self) -> str:
+        """What links start with. It never comes from a request's headers."""
+        return str(self.public_url).rstrip("/") if self.public_url else self.listening_url
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > CONFIG_BYTES_MAX:
+            raise ConfigError(f"{path} is larger than {CONFIG_BYTES_MAX:,} bytes; is it the config?")
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(f"Can't read the config {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise ConfigError(f"{path} is not UTF-8 text; save it as UTF-8.") from error
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}.") from error
+
+
+def load_settings(config: Path | None = None, **flags: object) -> Settings:
+    """Reads and checks the settings. A flag that is None was not given."""
+    written = _read_config(config) if config else {}
+    for name in written.keys() - Settings.model_fields.keys():
+        close = difflib.get_close_matches(name.lower(), Settings.model_fields, n=1)
+        hint = f" Did you mean {close[0]}?" if close else ""
+        raise ConfigError(f"{config}: there is no setting {name!r}.{hint}")
+    given: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
+    try:
+        return Settings(**(written | EnvSettingsSource(Settings)() | given))
+    except ValidationError as error:
+        raise ConfigError(f"{config or 'Settings'}: {explain(error)[0]}") from None
+    except ValueError as error:
+        raise ConfigError(f"A FAREBOX_ variable for a table or list must hold JSON: {error}") from None

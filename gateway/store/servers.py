@@ -1,0 +1,132 @@
+"""Turns `redis_url` into connections: to one server, to a cluster's nodes, or to the primary that sentinels
+name.
+"""
+
+import asyncio
+from typing import Any
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+import redis
+from redis.asyncio.connection import AbstractConnection, Connection, parse_url
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
+
+CONNECT_SECONDS = 2
+SENTINEL_PORT = 26379
+# None stands for the server in the URL, or the sentinels' primary.
+Address = tuple[str, int] | None
+CONNECTION_ERRORS = (redis.RedisError, OSError, TimeoutError)
+
+
+class StoreUnusable(Exception):
+    """This store can't be used at all; the message says why."""
+
+
+async def ask(connection: AbstractConnection, *command: str | int) -> Any:
+    async with asyncio.timeout(CONNECT_SECONDS):
+        await connection.send_command(*command)
+        return await connection.read_response()
+
+
+class Servers:
+    def __init__(self, url: str) -> None:
+        self._sentinels: list[tuple[str, int]] = []
+        self._slots: list[Address] = []
+        self.is_cluster = False
+        try:
+            plain = self._take_sentinels(url) if "+sentinel://" in url else url
+            self._options: dict[str, Any] = dict(parse_url(plain))
+            self._make = self._options.pop("connection_class", Connection)
+            # Retries belong to the caller, which knows whether a repeat is harmless.
+            self._options.update(
+                protocol=2,
+                retry=Retry(NoBackoff(), 0),
+                socket_timeout=None,
+                socket_connect_timeout=CONNECT_SECONDS,
+            )
+            self._make(**self._options)
+        except (ValueError, TypeError):
+            # The cause may quote the URL, which may hold a password.
+            raise StoreUnusable(
+                "redis_url must look like redis://[user:password@]host:6379, rediss://… for TLS, "
+                "unix:///path, or redis+sentinel://host1:26379,host2:26379/primary-name."
+            ) from None
+
+    def _take_sentinels(self, url: str) -> str:
+        parts = urlsplit(url)
+        credentials, at, hosts = parts.netloc.rpartition("@")
+        for host in hosts.split(","):
+            sentinel = urlsplit(f"//{host.strip()}")
+            self._sentinels.append((sentinel.hostname or "", sentinel.port or SENTINEL_PORT))
+        self._primary_name, _, database = parts.path.strip("/").partition("/")
+        if not self._primary_name:
+            raise ValueError("no primary name")
+        query = dict(parse_qsl(parts.query))
+        self._sentinel_login = {
+            name: query.pop(f"sentinel_{name}", None) for name in ("username", "password")
+        }
+        scheme = parts.scheme.removesuffix("+sentinel")
+        return f"{scheme}://{credentials}{at}primary/{database}?{urlencode(query)}"
+
+    async def connect(self, address: Address, **overrides: Any) -> AbstractConnection:
+        if address is None and self._sentinels:
+            address = await self._ask_sentinels()
+        place = {"host": address[0], "port": address[1]} if address else {}
+        connection: AbstractConnection = self._make(**(self._options | place | overrides))
+        async with asyncio.timeout(2 * CONNECT_SECONDS):
+            await connection.connect()  # type: ignore[no-untyped-call,unused-ignore]
+        return connection
+
+    async def ask_once(self, address: Address, *command: str | int, **overrides: Any) -> Any:
+        connection = await self.connect(address, **overrides)
+        try:
+            return await ask(connection, *command)
+        finally:
+            await connection.disconnect(nowait=True)
+
+    async def _ask_sentinels(self) -> tuple[str, int]:
+        cause = "they know no such primary"
+        for sentinel in self._sentinels:
+            try:
+                found = await self.ask_once(
+                    sentinel,
+                    "SENTINEL",
+                    "GET-MASTER-ADDR-BY-NAME",
+                    self._primary_name,
+                    db=0,
+                    **self._sentinel_login,
+                )
+            except CONNECTION_ERRORS as error:
+                cause = str(error)
+                continue
+            if found:
+                return found[0].decode(), int(found[1])
+        raise redis.ConnectionError(f"no sentinel named the primary {self._primary_name!r}: {cause}")
+
+    async def discover(self) -> None:
+        """Learns whether this is a cluster and, if so, which node serves each slot."""
+        if not self._slots:
+            self.is_cluster = b"cluster_enabled:1" in await self.ask_once(None, "INFO", "cluster")
+        if not self.is_cluster:
+            return
+        for node in (None, *self.primaries()):
+            try:
+                ranges = await self.ask_once(node, "CLUSTER", "SLOTS")
+            except CONNECTION_ERRORS:
+                if not self._slots:
+                    raise
+                continue
+            slots: list[Address] = [None] * REDIS_CLUSTER_HASH_SLOTS
+            for first, last, (host, port, *_), *_ in ranges:
+                # A node that doesn't know its own address means the one that it was reached at.
+                name = host.decode() if host else node[0] if node else self._options["host"]
+                slots[first : last + 1] = [(name, port)] * (last + 1 - first)
+            self._slots = slots
+            return
+
+    def address_of(self, key: str) -> Address:
+        return self._slots[key_slot(key.encode())] if self._slots else None
+
+    def primaries(self) -> list[Address]:
+        return [address for address in dict.fromkeys(self._slots) if address] if self.is_cluster else [None]

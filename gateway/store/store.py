@@ -1,0 +1,150 @@
+"""The store as the ledger uses it: scripts on one tree's keys, plain commands, and the checks at start-up."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
+
+import structlog
+
+from gateway.store.lane import Command, Lane, StoreUnavailable
+from gateway.store.scripts import Script
+from gateway.store.servers import CONNECTION_ERRORS, Address, Servers, StoreUnusable
+
+FORMAT_VERSION = 1
+REDIS_MAJOR_MIN = 7
+# Long enough to ride out a dropped connection or a moved slot, short enough to refuse promptly.
+PATIENCE_SECONDS = 1.5
+SCAN_COUNT = 1000
+
+log = structlog.get_logger()
+
+
+class Store:
+    """Every request is sent again after a failure, so each must be harmless to repeat."""
+
+    def __init__(self, url: str, prefix: str, min_replicas: int = 0) -> None:
+        self.prefix = prefix
+        self._servers = Servers(url)
+        self._min_replicas = min_replicas
+        self._lanes: dict[Address, Lane] = {}
+        self._discovery: asyncio.Task[None] | None = None
+
+    def tree_prefix(self, tag: str) -> str:
+        """What every key of one tree starts with. The braces keep a tree in one cluster slot."""
+        return f"{self.prefix}:{{{tag}}}:"
+
+    def shared_key(self, name: str) -> str:
+        return f"{self.prefix}:{name}"
+
+    async def run(self, script: Script, tag: str, context: bytes, request: bytes) -> Any:
+        prefix = self.tree_prefix(tag)
+        try:
+            return await self._lane_for(prefix).run(script, prefix, context, request)
+        except StoreUnavailable as error:
+            return await self._retry(
+                lambda: self._lane_for(prefix).run(script, prefix, context, request), error
+            )
+
+    async def command(self, name: str, key: str, *arguments: str | bytes | int) -> Any:
+        return await self._send(lambda: self._lane_for(key), (name, key, *arguments))
+
+    async def scan(self, pattern: str) -> AsyncIterator[str]:
+        """Every key that matches, on every primary; some perhaps twice."""
+        for address in self._servers.primaries():
+            cursor = b"0"
+            while True:
+                cursor, keys = await self._ask(address, "SCAN", cursor, "MATCH", pattern, "COUNT", SCAN_COUNT)
+                for key in keys:
+                    yield key.decode()
+                if cursor == b"0":
+                    break
+
+    async def open(self) -> None:
+        try:
+            await self._servers.discover()
+            for address in self._servers.primaries():
+                await self._check_server(address)
+            await self._check_format()
+        except (*CONNECTION_ERRORS, StoreUnavailable) as error:
+            raise StoreUnusable(
+                f"Can't use the store at redis_url: {error or 'it did not answer'}"
+            ) from error
+
+    async def close(self) -> None:
+        if self._discovery:
+            self._discovery.cancel()
+        for lane in self._lanes.values():
+            await lane.close()
+
+    async def is_ready(self) -> bool:
+        try:
+            await self.command("EXISTS", self.shared_key("format"))
+        except StoreUnavailable:
+            return False
+        return True
+
+    def _lane_for(self, key: str) -> Lane:
+        return self._lane_at(self._servers.address_of(key))
+
+    def _lane_at(self, address: Address) -> Lane:
+        lane = self._lanes.get(address)
+        if lane is None:
+            lane = self._lanes[address] = Lane(self._servers, address, self._min_replicas)
+        return lane
+
+    async def _ask(self, address: Address, *command: str | bytes | int) -> Any:
+        return await self._send(lambda: self._lane_at(address), command)
+
+    async def _send(self, lane: Callable[[], Lane], command: Command) -> Any:
+        try:
+            return await lane().send(command)
+        except StoreUnavailable as error:
+            return await self._retry(lambda: lane().send(command), error)
+
+    async def _retry(self, attempt: Callable[[], Awaitable[Any]], failure: StoreUnavailable) -> Any:
+        deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.01
+        while time.monotonic() + pause < deadline:
+            if self._servers.is_cluster and (self._discovery is None or self._discovery.done()):
+                self._discovery = asyncio.create_task(self._rediscover())
+            await asyncio.sleep(pause)
+            try:
+                return await attempt()
+            except StoreUnavailable as error:
+                error.maybe_done |= failure.maybe_done
+                failure, pause = error, pause * 2
+        raise failure
+
+    async def _rediscover(self) -> None:
+        with contextlib.suppress(*CONNECTION_ERRORS):
+            await self._servers.discover()
+
+    async def _check_server(self, address: Address) -> None:
+        # INFO, because managed services switch CONFIG off.
+        lines = (await self._ask(address, "INFO")).decode().splitlines()
+        info = dict(line.split(":", 1) for line in lines if ":" in line)
+        if int(info["redis_version"].split(".")[0]) < REDIS_MAJOR_MIN:
+            raise StoreUnusable(
+                f"The store is Redis {info['redis_version']}; Farebox needs 7.0 or later, or Valkey."
+            )
+        if info.get("maxmemory_policy", "noeviction") != "noeviction":
+            raise StoreUnusable(
+                f"The store's maxmemory-policy is {info['maxmemory_policy']}, so it may evict the record of "
+                "what was spent. Set maxmemory-policy to noeviction."
+            )
+        if info.get("aof_enabled") != "1":
+            log.warning(
+                "store_not_persistent", advice="Set appendonly yes, or a restart forgets what was spent."
+            )
+
+    async def _check_format(self) -> None:
+        key = self.shared_key("format")
+        if await self.command("GET", key) is None:
+            await self.command("SET", key, FORMAT_VERSION, "NX")
+        found = (await self.command("GET", key)).decode()
+        if found != str(FORMAT_VERSION):
+            raise StoreUnusable(
+                f"The store is in format {found}, and this Farebox reads format {FORMAT_VERSION}. "
+                "A newer version wrote it: upgrade Farebox."
+            )
