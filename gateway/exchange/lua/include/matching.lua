@@ -1,0 +1,73 @@
+-- Matching an order against the book: best price, then age, always at the seller's price.
+-- #include escrow
+-- #include handoffs
+-- Redis serves nobody else during a script, so an order takes this many steps at a time. Until it has
+-- met everything that it crosses it is "matching": backed, but not on the book, which is never crossed.
+local MATCH_STEPS_MAX = 100
+-- If the replica that placed a matching order dies, the rest of the order is cancelled after this long.
+local MATCHING_MS = 30000
+-- The journal has every trade; the public history has this many of the latest.
+local TRADES_KEPT = 20000
+
+local function trade(buy, sell, by)
+  local lots = math.min(buy.lots - buy.filled, sell.lots - sell.filled)
+  local amount, payment, reserved = lots * sell.lot, lots * sell.price, lots * buy.price
+  local buyer, seller = chain_of(buy.account), chain_of(sell.account)
+  local entry = {
+    kind = "trade", by = by, resource = sell.resource, lots = lots, price = sell.price, amount = amount,
+    buy = buy.id, sell = sell.id,
+  }
+  move(entry, seller[#seller], sell.resource, -amount, -amount)
+  move(entry, buyer[#buyer], sell.resource, amount, 0)
+  move(entry, buyer[#buyer], "credits", -payment, -reserved)
+  move(entry, seller[#seller], "credits", payment, 0)
+  post_entry(entry, buyer, seller)
+  buy.escrow, sell.escrow = buy.escrow - reserved, sell.escrow - amount
+  for _, order in ipairs({ buy, sell }) do
+    order.filled, order.traded = order.filled + lots, math.min(AMOUNT_MAX, order.traded + payment)
+    save("orders", order.id, order)
+    if order.filled == order.lots then finish_order(order, "filled") end
+  end
+  tree.trades = tree.trades + 1
+  save_snapshot("trades", digits(tree.trades), {
+    number = tree.trades, at = NOW, resource = sell.resource, lots = lots, price = sell.price,
+    buyer = buy.account, seller = sell.account, buy = buy.id, sell = sell.id,
+  })
+  if tree.trades > TRADES_KEPT then save("trades", digits(tree.trades - TRADES_KEPT)) end
+  review_handoffs(buyer)
+  review_handoffs(seller)
+end
+
+local function best_crossing(order)
+  local buying = order.side == "buy"
+  local member = redis.call("ZRANGE", PREFIX .. book_of(order.resource, buying and "sell" or "buy"), 0, 0)[1]
+  local resting = member and read("orders", string.match(member, "%S+$"))
+  if resting and (buying and resting.price <= order.price or not buying and resting.price >= order.price) then
+    return resting
+  end
+end
+
+local function match(order, by)
+  for _ = 1, MATCH_STEPS_MAX do
+    local resting = best_crossing(order)
+    if not resting then
+      order.status = "open"
+      write("ZADD", book_of(order.resource, order.side), digits(order.side == "buy" and -order.price or order.price), book_member(order))
+      save("orders", order.id, order)
+      return set_timer("order", order.id, order.expires)
+    elseif resting.expires <= NOW then
+      end_order(resting, "expired", "system")
+    elseif closed_on(chain_of(resting.account)) then
+      end_order(resting, "cancelled", "system", "account_closed")
+    elseif resting.account == order.account then
+      -- An owner never trades with itself, and its newer order says what it wants now.
+      end_order(resting, "cancelled", by, "self_trade")
+    elseif order.side == "buy" then
+      trade(order, resting, by)
+    else
+      trade(resting, order, by)
+    end
+    if order.ended then return end
+  end
+  set_timer("order", order.id, math.min(order.expires, NOW + MATCHING_MS))
+end

@@ -1,0 +1,21 @@
+-- Store a result against its author's storage and list it for sale.
+-- Request  by, handoff_id, content, result {id, account, title, price}
+-- Returns  {result} | no_account | no_balance | account_paused | account_closed | quota | over_budget
+-- Needs free memory.
+-- #include storage
+return serve(function(request)
+  local result, chain = request.result, chain_of(request.result.account)
+  if not chain then return no_account(result.account) end
+  local owners = owners_on(chain)
+  if result.price > 0 and not (owners and owners[CREDITS] > 0) then return short_of(chain[#chain], "credits", 0) end
+  result.bytes, result.created, result.sales = #request.content, NOW, 0
+  local refusal = over_quota("results", redis.call("ZCARD", PREFIX .. "result_index"))
+    or refuse_storage(chain, result.bytes, nil, request)
+  if refusal then return refusal end
+
+  local entry = { kind = "result_offered", by = request.by, id = result.id, price = result.price }
+  store_content(entry, chain, result.id, nil, result, request.content)
+  save("results", result.id, result)
+  write("ZADD", "result_index", digits(entry.seq), result.id)
+  return { result = result }
+end)

@@ -1,0 +1,81 @@
+"""The results market: titles that a tree can see, and content that its author and buyers can."""
+
+from gateway.exchange import SCRIPTS
+from gateway.ledger.authority import Actor, no_such
+from gateway.ledger.ledger import Ledger
+from gateway.ledger.names import new_id, root_of, tag_in, tag_of
+from gateway.ledger.refusals import Reply
+
+
+async def offer(
+    ledger: Ledger, actor: Actor, path: str | None, *, title: str, content: str, is_json: bool, price: int
+) -> Reply:
+    path = actor.seen(path)
+    tag = tag_of(path)
+    result = {
+        "id": new_id("result", tag),
+        "account": path,
+        "title": title,
+        "price": price,
+        "is_json": is_json,
+    }
+    reply = await ledger.change(
+        actor, SCRIPTS["offer_result"], tag, result=result, content=content, handoff_id=new_id("handoff", tag)
+    )
+    return {**reply, "readable": True}
+
+
+async def _describe(
+    ledger: Ledger, actor: Actor, reader: str | None, tag: str, ids: list[str], *, with_content: bool
+) -> list[Reply]:
+    request = {"ids": ids, "account": reader, "top": actor.account, "with_content": with_content}
+    return list((await ledger.attempt(SCRIPTS["read_results"], tag, request)).get("results", []))
+
+
+async def read(
+    ledger: Ledger, actor: Actor, result_id: str, reader: str | None = None, *, with_content: bool = True
+) -> Reply:
+    """`reader` is the account, in the key's subtree, whose purchases count."""
+    tag, reader = tag_in("result", result_id), actor.seen(reader) if actor.account else None
+    found = await _describe(ledger, actor, reader, tag, [result_id], with_content=with_content) if tag else []
+    if not found or (reader and root_of(reader) != root_of(found[0]["result"]["account"])):
+        raise no_such("result", result_id)
+    return found[0]
+
+
+async def buy(ledger: Ledger, actor: Actor, result_id: str, path: str | None, max_price: int | None) -> Reply:
+    path = actor.seen(path)
+    tag = tag_of(path)
+    if tag_in("result", result_id) != tag:
+        raise no_such("result", result_id)
+    bought = await ledger.change(
+        actor,
+        SCRIPTS["buy_result"],
+        tag,
+        id=result_id,
+        account=path,
+        max_price=max_price,
+        handoff_id=new_id("handoff", tag),
+    )
+    # The author may have withdrawn it since; the purchase stands all the same.
+    found = await _describe(ledger, actor, path, tag, [result_id], with_content=True)
+    return {"readable": False, **bought, **(found[0] if found else {})}
+
+
+async def delete(ledger: Ledger, actor: Actor, result_id: str) -> Reply:
+    path = (await read(ledger, actor, result_id, with_content=False))["result"]["account"]
+    actor.seen(path)
+    return {
+        **await ledger.change(actor, SCRIPTS["delete_result"], tag_of(path), id=result_id),
+        "readable": False,
+    }
+
+
+async def in_tree(
+    ledger: Ledger, actor: Actor, path: str, before: str | None, limit: int
+) -> tuple[list[Reply], str | None]:
+    members = await ledger.newest("result_index", tag_of(path), before, limit + 1)
+    found = await _describe(
+        ledger, actor, path, tag_of(path), [id for id, _ in members[:limit]], with_content=False
+    )
+    return found, members[limit - 1][1] if len(members) > limit else None

@@ -1,0 +1,220 @@
+"""Making, changing, closing and listing accounts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import orjson
+
+from gateway.errors import GatewayError
+from gateway.ledger.authority import SETTINGS, Actor, check_caps, check_setting, no_account
+from gateway.ledger.ledger import SCRIPTS, Ledger
+from gateway.ledger.names import tag_of
+from gateway.ledger.refusals import Reply, StaleRevision
+
+LABELS_MAX = 16
+# A change is judged against the account as it was read, and judged again if another got in first.
+CHANGE_ATTEMPTS_MAX = 50
+# A search reads this many names a page at most, in slices, to keep Redis responsive.
+SEARCH_NAMES_MAX = 250_000
+SEARCH_SLICE = 5_000
+
+
+@dataclass
+class Change:
+    """What a request sets. In each map, None removes the entry; a map that is None is emptied."""
+
+    caps: Mapping[str, int | None] | None = field(default_factory=dict)
+    task_caps: Mapping[str, int | None] | None = field(default_factory=dict)
+    labels: Mapping[str, str | None] | None = field(default_factory=dict)
+    balances: Mapping[str, int | None] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    about: Mapping[str, str | None] = field(default_factory=dict)
+    state: str | None = None
+    timezone: str | None = None
+
+
+def _merged(old: Any, patch: Mapping[str, Any] | None) -> dict[str, Any]:
+    merged = {} if patch is None else {**dict(old or {}), **patch}
+    return {name: value for name, value in merged.items() if value is not None}
+
+
+def labels_of(account: Mapping[str, Any]) -> dict[str, str]:
+    labels: dict[str, str] = orjson.loads(account.get("labels", "{}"))
+    return labels
+
+
+def settings_of(described: Reply, *, with_own: bool = True) -> dict[str, Any]:
+    """The settings in force at an account or, without its own, those that it inherits."""
+    own = dict(described["account"].get("settings", {})) if with_own else {}
+    defaults = {name: setting.default for name, setting in SETTINGS.items()}
+    return defaults | dict(described["inherited"]) | {name: set_["value"] for name, set_ in own.items()}
+
+
+async def read_many(ledger: Ledger, paths: list[str]) -> list[Reply]:
+    """Those that exist of some accounts in one tree."""
+    reply = (
+        await ledger.attempt(SCRIPTS["read_accounts"], tag_of(paths[0]), {"paths": paths}) if paths else {}
+    )
+    return list(reply.get("accounts", []))
+
+
+async def read(ledger: Ledger, actor: Actor, path: str | None) -> Reply:
+    path = actor.seen(path)
+    if found := await read_many(ledger, [path]):
+        return found[0]
+    raise no_account(path)
+
+
+async def _apply(ledger: Ledger, actor: Actor, path: str, before: Reply, change: Change) -> dict[str, Any]:
+    """The record's fields after the change, if the actor may make it."""
+    account = before["account"]
+    fields: dict[str, Any] = {}
+    for name, patch in (("caps", change.caps), ("task_caps", change.task_caps)):
+        fields[name] = _merged(account.get(name), patch)
+        check_caps(actor, path, fields[name], dict(account.get(name, {})))
+    if change.balances:
+        actor.require_manager(path, "open or remove a balance")
+    if any(change.balances.values()):
+        actor.require_admin("issue resources; open the balance at 0 and fund it with a transfer")
+    if change.state == "open" != account["state"] or (
+        change.state == "paused" and account["state"] == "closed"
+    ):
+        actor.require_manager(path, "resume or reopen it")
+    if change.timezone and "/" in path:
+        raise GatewayError(
+            "invalid_request", "timezone: only a root has one; its tree shares it.", param="timezone"
+        )
+
+    if change.settings:
+        old, inherited = settings_of(before), settings_of(before, with_own=False)
+        own = settings_of(await read(ledger, actor, None)) if actor.account else old
+        for name, value in change.settings.items():
+            check_setting(
+                actor, path, name, inherited[name] if value is None else value, old[name], own[name]
+            )
+    granted = {
+        name: None if value is None else {"value": value, "by": actor.depth}
+        for name, value in change.settings.items()
+    }
+    fields["settings"] = _merged(account.get("settings"), granted)
+    labels = _merged(labels_of(account), change.labels)
+    if len(labels) > LABELS_MAX:
+        raise GatewayError("invalid_request", f"labels: an account has at most {LABELS_MAX}.", param="labels")
+    fields["labels"] = labels and orjson.dumps(labels, option=orjson.OPT_SORT_KEYS).decode()
+    return {name: value for name, value in fields.items() if value or name == "caps"}
+
+
+async def create(ledger: Ledger, actor: Actor, path: str, change: Change, *, task: bool = False) -> Reply:
+    segments = path.split("/")
+    if len(segments) == 1 and path != actor.account:
+        actor.require_admin("create a root")
+    actor.require_below(path, "create accounts")
+    ancestors = ["/".join(segments[:depth]) for depth in range(1, len(segments))]
+    above = await read_many(ledger, ancestors) if change.settings else []
+    blank = {"account": {"state": "open"}, "inherited": settings_of(above[-1]) if above else {}}
+    fields, about = await _apply(ledger, actor, path, blank, change), _merged({}, change.about)
+    if task:
+        fields["task"] = True
+    if ancestors and (task or "kind" in about or "goal" in about):
+        fields["watched"] = True
+    found = None
+    if actor.role == "admin":
+        await ledger.register_root(segments[0])
+        found = {"root": segments[0], "timezone": change.timezone or ledger.settings.timezone}
+    return await ledger.change(
+        actor,
+        SCRIPTS["create_account"],
+        tag_of(path),
+        path=path,
+        found=found,
+        fields=fields,
+        about=about,
+        balances=_merged({}, change.balances),
+        with_task_caps=task or actor.role == "agent",
+    )
+
+
+def _changed(before: Reply, fields: Mapping[str, Any], change: Change) -> dict[str, Any]:
+    """For the journal: each cap and setting that changes with its new value (False if removed)."""
+    changed: dict[str, Any] = {}
+    for group in ("caps", "task_caps"):
+        old, new = dict(before["account"].get(group, {})), fields.get(group, {})
+        changed |= {
+            f"{group}.{name}": new.get(name, False) for name in old | new if old.get(name) != new.get(name)
+        }
+    changed |= {f"balances.{name}": amount is not None for name, amount in change.balances.items()}
+    changed |= {name: False if value is None else value for name, value in change.settings.items()}
+    changed |= {name: text is not None for name, text in change.about.items()}
+    return changed | ({"timezone": change.timezone} if change.timezone else {})
+
+
+async def update(ledger: Ledger, actor: Actor, path: str, change: Change) -> Reply:
+    actor.require_below(path, "change accounts")
+    for _ in range(CHANGE_ATTEMPTS_MAX):
+        before = await read(ledger, actor, path)
+        fields = await _apply(ledger, actor, path, before, change)
+        try:
+            reply = await ledger.change(
+                actor,
+                SCRIPTS["update_account"],
+                tag_of(path),
+                path=path,
+                revision=before["account"]["revision"],
+                fields=fields,
+                about=_merged(before.get("about"), change.about),
+                changed=_changed(before, fields, change),
+                open=_merged({}, change.balances),
+                remove=[resource for resource, amount in change.balances.items() if amount is None],
+                state=change.state,
+                timezone=change.timezone,
+                rewatch="abandon_after_hours" in change.settings,
+            )
+        except StaleRevision:
+            continue
+        return await _finish_walk(ledger, path, reply)
+    raise StaleRevision
+
+
+async def close_task(
+    ledger: Ledger, actor: Actor, path: str | None, outcome: str, value: int | None
+) -> Reply:
+    path = actor.seen(path)
+    reply = await ledger.change(
+        actor, SCRIPTS["close_task"], tag_of(path), path=path, outcome=outcome, value=value
+    )
+    return await _finish_walk(ledger, path, reply)
+
+
+async def _finish_walk(ledger: Ledger, path: str, reply: Reply) -> Reply:
+    """Sees a change through the subtree. If this process dies first, the housekeeper of another does."""
+    while reply["walking"]:
+        reply = await ledger.run(SCRIPTS["continue_walk"], tag_of(path), path=path)
+    return reply
+
+
+async def subtree(
+    ledger: Ledger, top: str, after: str | None, limit: int, search: str | None
+) -> tuple[list[Reply], str | None]:
+    """An account and those under it, parents first; with `search`, those whose path contains it."""
+    paths: list[str] = []
+    needle, slice_size = (search or "").lower(), SEARCH_SLICE if search else limit + 1
+    for _ in range(SEARCH_NAMES_MAX // SEARCH_SLICE):
+        members = await ledger.under("account_index", top, after, slice_size)
+        paths += [member[:-1] for member in members if needle in member[:-1].lower()]
+        if len(paths) > limit:
+            return await read_many(ledger, paths[:limit]), paths[limit - 1] + "/"
+        if len(members) < slice_size:
+            return await read_many(ledger, paths), None
+        after = members[-1]
+    return await read_many(ledger, paths), after
+
+
+async def children(
+    ledger: Ledger, parent: str, after: str | None, limit: int
+) -> tuple[list[Reply], str | None]:
+    after = after if after and after.rpartition("/")[0] == parent else None
+    paths = (
+        await ledger.run(SCRIPTS["list_children"], tag_of(parent), path=parent, after=after, limit=limit + 1)
+    )["paths"]
+    return await read_many(ledger, paths[:limit]), paths[limit - 1] if len(paths) > limit else None

@@ -1,0 +1,57 @@
+"""What participants own: transfers of balances, and their stored state."""
+
+from gateway.errors import GatewayError
+from gateway.ledger.authority import Actor, no_account
+from gateway.ledger.ledger import SCRIPTS, Ledger
+from gateway.ledger.names import new_id, root_of, tag_of
+from gateway.ledger.refusals import Reply
+
+
+async def transfer(
+    ledger: Ledger, actor: Actor, source: str | None, target: str, resource: str, amount: int
+) -> Reply:
+    """Without a source, the admin issues the amount."""
+    if source is None:
+        actor.require_admin("issue resources; to pay from a balance, give `from`")
+    else:
+        actor.require_owner(source, "transfer")
+        if root_of(source) != root_of(target) and actor.account:
+            raise no_account(target)
+        if root_of(source) != root_of(target) or source == target:
+            raise GatewayError(
+                "invalid_request", "to: it must be another account in the same tree.", param="to"
+            )
+    request = {"from": source, "to": target, "resource": resource, "amount": amount, "top": actor.account}
+    reply = await ledger.change(
+        actor, SCRIPTS["transfer"], tag_of(target), supervised=actor.role != "agent", **request
+    )
+    entry: Reply = reply["entry"]
+    return entry
+
+
+async def read_state(ledger: Ledger, actor: Actor, path: str) -> Reply:
+    return await ledger.run(SCRIPTS["read_state"], tag_of(actor.seen(path)), path=path)
+
+
+async def write_state(
+    ledger: Ledger,
+    actor: Actor,
+    path: str,
+    content: str | None,
+    *,
+    if_match: list[str] | None,
+    if_absent: bool = False,
+) -> int:
+    """Stores the state, or deletes it if there is no content. Returns its new version."""
+    tag = tag_of(actor.seen(path))
+    reply = await ledger.change(
+        actor,
+        SCRIPTS["write_state"],
+        tag,
+        path=path,
+        content=content,
+        if_match=if_match,
+        if_absent=if_absent,
+        handoff_id=new_id("handoff", tag),
+    )
+    return int(reply["version"])

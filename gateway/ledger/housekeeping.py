@@ -1,0 +1,36 @@
+"""Runs tick.lua on every tree in turn. Every replica does, so no leader is needed."""
+
+import asyncio
+from collections.abc import Callable
+
+from gateway import metrics
+from gateway.ledger.ledger import SCRIPTS, Ledger
+from gateway.ledger.names import tag_of
+
+# Each round visits the trees in use here, and this many of the rest.
+IDLE_TREES_PER_ROUND = 100
+# A tree's backlog gets this many slices a round, so that the other trees get their turn.
+SLICES_PER_ROUND_MAX = 50
+
+
+class Housekeeper:
+    def __init__(self, ledger: Ledger, on_events: Callable[[str], None]) -> None:
+        self._ledger = ledger
+        self._on_events = on_events
+        self._next_root = ""
+
+    async def round(self) -> None:
+        roots = await self._ledger.roots(self._next_root, IDLE_TREES_PER_ROUND + 1)
+        self._next_root = roots.pop() if len(roots) > IDLE_TREES_PER_ROUND else ""
+        tags = self._ledger.touched | {tag_of(root) for root in roots}
+        await asyncio.gather(*map(self._tick, tags))
+        self._ledger.touched -= tags
+
+    async def _tick(self, tag: str) -> None:
+        for _ in range(SLICES_PER_ROUND_MAX):
+            reply = await self._ledger.attempt(SCRIPTS["tick"], tag, {})
+            metrics.EXPIRED_HOLDS.inc(reply.get("expired_calls", 0))
+            if reply.get("events"):
+                self._on_events(tag)
+            if not reply.get("more"):
+                return

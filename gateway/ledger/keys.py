@@ -1,0 +1,106 @@
+"""Keys: finding who a secret belongs to, and making, rotating, revoking and listing them."""
+
+from collections.abc import Sequence
+
+from gateway.ledger.authority import ADMIN, Actor, no_such
+from gateway.ledger.ledger import SCRIPTS, Ledger
+from gateway.ledger.names import (
+    Proof,
+    hash_secret,
+    is_same_secret,
+    new_id,
+    new_secret,
+    proof_of,
+    tag_in,
+    tag_of,
+)
+from gateway.ledger.refusals import Reply, bad_key, error_for
+
+
+def is_admin_token(ledger: Ledger, secret: str) -> bool:
+    token = ledger.settings.admin_token
+    return token is not None and is_same_secret(secret, token.get_secret_value())
+
+
+async def check_proof(
+    ledger: Ledger, proof: Proof, models: Sequence[Sequence[str]] = ()
+) -> tuple[Actor, list[bool]]:
+    """The key's holder, and whether it may call each model, given as its spellings."""
+    request = {"proof": {"id": proof.id, "hash": proof.hash}, "models": models}
+    reply = await ledger.attempt(SCRIPTS["authenticate"], proof.tag, request)
+    if "refused" in reply:
+        raise bad_key() if reply["refused"] == "no_tree" else error_for(reply, ledger.base_url)
+    key = reply["key"]
+    return Actor(key["id"], key["role"], key["account"]), reply["allowed"]
+
+
+async def authenticate(ledger: Ledger, secret: str) -> Actor:
+    if is_admin_token(ledger, secret):
+        return ADMIN
+    proof = proof_of(secret)
+    if proof is None:
+        raise bad_key()
+    return (await check_proof(ledger, proof))[0]
+
+
+def _with_secret(reply: Reply, secret: str) -> Reply:
+    # A replayed answer is about an earlier secret, which was never stored.
+    return {**reply, "secret": secret if reply["key"]["hash"] == hash_secret(secret) else None}
+
+
+async def create(
+    ledger: Ledger, actor: Actor, path: str | None, role: str, name: str | None, expires_ms: int | None
+) -> Reply:
+    path = actor.seen(path)
+    actor.require_below(path, "make keys")
+    if role == "manager":
+        actor.require_manager(path, "make a manager key")
+    await ledger.require_account(path)
+    key_id = new_id("key", tag_of(path))
+    secret = new_secret(key_id)
+    key = {
+        "id": key_id,
+        "hash": hash_secret(secret),
+        "account": path,
+        "role": role,
+        "name": name,
+        "expires": expires_ms,
+        "maker": actor.id if actor.account else None,
+    }
+    return _with_secret(await ledger.change(actor, SCRIPTS["create_key"], tag_of(path), key=key), secret)
+
+
+async def read(ledger: Ledger, actor: Actor, key_id: str) -> Reply:
+    tag = tag_in("key", key_id)
+    found = (await ledger.attempt(SCRIPTS["read_keys"], tag, {"ids": [key_id]})).get("keys") if tag else None
+    if not found or not actor.sees(found[0]["key"]["account"]):
+        raise no_such("key", key_id)
+    reply: Reply = found[0]
+    return reply
+
+
+async def _managed_tag(ledger: Ledger, actor: Actor, key_id: str, action: str) -> str:
+    path = (await read(ledger, actor, key_id))["key"]["account"]
+    actor.require_manager(path, action)
+    return tag_of(path)
+
+
+async def revoke(ledger: Ledger, actor: Actor, key_id: str, *, keep_made: bool) -> Reply:
+    tag = await _managed_tag(ledger, actor, key_id, "revoke its keys")
+    return await ledger.change(actor, SCRIPTS["revoke_key"], tag, id=key_id, keep=keep_made)
+
+
+async def rotate(ledger: Ledger, actor: Actor, key_id: str, grace_ms: int) -> Reply:
+    tag = await _managed_tag(ledger, actor, key_id, "rotate its keys")
+    secret = new_secret(key_id)
+    reply = await ledger.change(
+        actor, SCRIPTS["rotate_key"], tag, id=key_id, hash=hash_secret(secret), grace_ms=grace_ms
+    )
+    return _with_secret(reply, secret)
+
+
+async def under(ledger: Ledger, top: str, after: str | None, limit: int) -> tuple[list[Reply], str | None]:
+    members = await ledger.under("key_index", top, after, limit + 1)
+    ids = [member.rpartition(" ")[2] for member in members[:limit]]
+    found = (await ledger.run(SCRIPTS["read_keys"], tag_of(top), ids=ids))["keys"]
+    return found, members[limit - 1] if len(members) > limit else None

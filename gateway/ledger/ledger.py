@@ -1,0 +1,189 @@
+"""Runs the ledger's scripts: one named operation on one tree, with its refusals turned into errors."""
+
+import secrets
+from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import structlog
+
+from gateway.errors import GatewayError
+from gateway.ledger.authority import Actor, no_account
+from gateway.ledger.calendar import DAY_MS, windows_at
+from gateway.ledger.names import root_of, tag_of
+from gateway.ledger.refusals import Reply, error_for
+from gateway.settings import Settings
+from gateway.store.lane import StoreUnavailable
+from gateway.store.scripts import Script, load_scripts
+from gateway.store.store import Store
+
+LUA = Path(__file__).parent / "lua"
+SCRIPTS = load_scripts(LUA)
+
+# How long an Idempotency-Key is remembered, and how long the gateway's own retries can go on.
+IDEMPOTENCY_MS = DAY_MS
+OWN_RETRY_MS = 60_000
+# Where time or bandwidth is limited, a call gets a slice of it by the output-limit rule. The floors suit
+# an answer of output_grant_floor tokens.
+TIME_SLICE_MS = {"floor": 600_000, "minimum": 100}
+BYTES_SLICE = {"wanted": 256_000_000, "floor": 8_000_000, "minimum": 1_000}
+# One page of the admin's listing looks into this many trees at most.
+TREES_PER_PAGE_MAX = 200
+
+# Takes an account, a cursor and a number of rows; gives the rows and the next cursor.
+PageReader = Callable[[str, str | None, int], Awaitable[tuple[list[Any], str | None]]]
+
+log = structlog.get_logger()
+_pack = msgspec.msgpack.Encoder().encode
+_unpack = msgspec.msgpack.Decoder().decode
+
+
+class LedgerUnavailable(GatewayError):
+    def __init__(self, cause: StoreUnavailable) -> None:
+        outcome = (
+            "the outcome is unknown; no call was sent" if cause.maybe_done else "nothing was sent or changed"
+        )
+        message = f"The ledger's store can't be reached or can't write, so {outcome}. Try again shortly."
+        super().__init__("ledger_unavailable", message, headers={"Retry-After": "1"})
+        self.maybe_done = cause.maybe_done
+
+
+class Ledger:
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self.store = store
+        # Trees that this process has used since the housekeeper last looked.
+        self.touched: set[str] = set()
+        self._outage = ""
+        self.configure(settings)
+
+    def configure(self, settings: Settings) -> None:
+        self.settings = settings
+        self.base_url = settings.base_url
+        self._context = _pack(
+            {
+                "notify": bool(settings.webhooks),
+                "alert_at_percent": settings.alert_at_percent,
+                "quotas": settings.quotas.model_dump(),
+                "time_slice": {**TIME_SLICE_MS, "wanted": int(settings.provider_timeout_seconds * 1000)},
+                "bytes_slice": BYTES_SLICE,
+            }
+        )
+
+    async def attempt(self, script: Script, tag: str, request: Mapping[str, Any]) -> Reply:
+        """The script's reply, which may be a refusal. Lua can't tell an empty map from `[]`."""
+        while True:
+            try:
+                reply: Reply = _unpack(await self.store.run(script, tag, self._context, _pack(request))) or {}
+            except StoreUnavailable as error:
+                raise self._unavailable(error) from error
+            if "bug" in reply:
+                raise RuntimeError(f"{script.name}.lua failed: {reply['bug']}")
+            refused = reply.get("refused")
+            if refused != "stale_calendar":
+                self._outage = ""
+                if refused != "no_tree":
+                    self.touched.add(tag)
+                return reply
+            request = {**request, "calendar": windows_at(reply["now"], reply["timezone"])}
+
+    async def run(self, script: Script, tag: str, /, **request: Any) -> Reply:
+        reply = await self.attempt(script, tag, request)
+        if "refused" in reply:
+            raise error_for(reply, self.base_url)
+        return reply
+
+    async def change(self, actor: Actor, script: Script, tag: str, /, **request: Any) -> Reply:
+        """Runs a script once, however often its reply is lost or the actor's request is repeated."""
+        once = {
+            "id": f"{script.name}:{actor.once or secrets.token_hex(16)}",
+            "ttl_ms": IDEMPOTENCY_MS if actor.once else OWN_RETRY_MS,
+        }
+        return await self.run(script, tag, by=actor.id, once=once, **request)
+
+    async def command(self, name: str, key: str, *arguments: str | bytes | int) -> Any:
+        try:
+            return await self.store.command(name, key, *arguments)
+        except StoreUnavailable as error:
+            raise self._unavailable(error) from error
+
+    def _unavailable(self, error: StoreUnavailable) -> LedgerUnavailable:
+        if str(error) != self._outage:
+            self._outage = str(error)
+            log.error("store_unavailable", cause=self._outage)
+        return LedgerUnavailable(error)
+
+    def key(self, tag: str, name: str) -> str:
+        return self.store.tree_prefix(tag) + name
+
+    async def records(self, tag: str, name: str, ids: list[str]) -> list[Any]:
+        """The records with these ids in one of a tree's hashes, leaving out the missing."""
+        found = await self.command("HMGET", self.key(tag, name), *ids) if ids else []
+        return [_unpack(record) for record in found if record is not None]
+
+    async def under(self, index: str, path: str, after: str | None, limit: int) -> list[str]:
+        """A subtree's members in an index whose members start with "<path>/"."""
+        start = f"({after}" if after and after.startswith(path + "/") else f"[{path}/"
+        members = await self.command(
+            "ZRANGEBYLEX", self.key(tag_of(path), index), start, f"({path}0", "LIMIT", 0, limit
+        )
+        return [member.decode() for member in members]
+
+    async def newest(self, index: str, tag: str, before: str | None, limit: int) -> list[tuple[str, str]]:
+        """Members and scores of an index that is scored by age, newest first."""
+        start = f"({cursor_number(before)}" if before else "+inf"
+        key = self.key(tag, index)
+        flat = await self.command("ZREVRANGEBYSCORE", key, start, "-inf", "WITHSCORES", "LIMIT", 0, limit)
+        return [
+            (id.decode(), str(int(float(score)))) for id, score in zip(flat[::2], flat[1::2], strict=True)
+        ]
+
+    async def roots(self, start: str = "", limit: int = -1) -> list[str]:
+        names = await self.command(
+            "ZRANGEBYLEX", self.store.shared_key("roots"), f"[{start}", "+", "LIMIT", 0, limit
+        )
+        return [name.decode() for name in names]
+
+    async def register_root(self, root: str) -> None:
+        """Lists a root before its tree is made, so that no tree is ever missed by background work."""
+        key, quota = self.store.shared_key("roots"), self.settings.quotas.roots
+        if await self.command("ZCARD", key) >= quota:
+            raise error_for({"refused": "quota", "quota": "roots", "limit": quota}, self.base_url)
+        await self.command("ZADD", key, 0, root)
+
+    async def require_account(self, path: str) -> None:
+        if not await self.command("HEXISTS", self.key(tag_of(path), "accounts"), path):
+            raise no_account(path)
+
+    async def page(
+        self, actor: Actor, account: str | None, cursor: str | None, limit: int, read: PageReader
+    ) -> tuple[list[Any], str | None]:
+        """One page of a listing: under an account or, for the admin who names none, tree after tree."""
+        root, _, position = (cursor or "").partition("~")
+        if account or actor.account:
+            tops = [actor.seen(account)]
+            await self.require_account(tops[0])
+        else:
+            tops = await self.roots(root, TREES_PER_PAGE_MAX + 1)
+        rows: list[Any] = []
+        for index, top in enumerate(tops):
+            if len(rows) >= limit or index == TREES_PER_PAGE_MAX:
+                return rows, f"{top}~"
+            try:
+                found, more = await read(
+                    top, position if position and root_of(top) == root else None, limit - len(rows)
+                )
+            except GatewayError as error:
+                if error.code != "not_found":  # A root can be listed and its tree never made.
+                    raise
+                continue
+            rows += found
+            if more:
+                return rows, f"{root_of(top)}~{more}"
+        return rows, None
+
+
+def cursor_number(cursor: str) -> int:
+    if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 16):
+        raise GatewayError("invalid_request", "cursor: pass a page's `next` as it was given.", param="cursor")
+    return int(cursor)

@@ -1,0 +1,59 @@
+-- Closing an account, and the walk that carries a change through its subtree in slices.
+-- #include handoffs
+-- #include opening
+-- #include outcomes
+-- #include escrow
+-- #include rankings
+-- Redis serves nobody else during a script, so a walk takes this many steps at a time.
+local WALK_STEPS_MAX = 200
+
+local function close_account(chain, by, outcome, value)
+  local account, inside_task = chain[#chain], false
+  for depth = 1, #chain - 1 do inside_task = inside_task or chain[depth].outcome end
+  account.state, account.closed, account.revision = "closed", NOW, account.revision + 1
+  outcome = outcome or (account.watched and not inside_task and "abandoned") or nil
+  if outcome then record_outcome(chain, outcome, value) end
+  post_entry({ kind = "account_changed", by = by, state = "closed", outcome = outcome, value = value }, chain)
+  write("ZADD", "closed", digits(NOW), account.path)
+  set_timer("idle", account.path)
+  rank(account)
+  sweep(chain, by)
+  review_handoffs(chain)
+end
+
+local function start_walk(path, by)
+  save("walks", path, { before = path .. "0", by = by })
+  set_timer("walk", path, NOW)
+end
+
+-- Takes the walk's next steps, children before parents, and returns whether it has ended. An account under
+-- a closed one is closed and loses its orders; any other has its idle timer set afresh.
+local function continue_walk(path)
+  local walk, steps = read("walks", path), 0
+  if not walk then return true end
+  local members = redis.call(
+    "ZREVRANGEBYLEX", PREFIX .. "account_index", "(" .. walk.before, "[" .. path .. "/", "LIMIT", 0, WALK_STEPS_MAX)
+  for _, member in ipairs(members) do
+    local chain = chain_of(string.sub(member, 1, -2))
+    local account = chain[#chain]
+    if closed_on(chain) then
+      local orders = account.orders == 0 and {} or redis.call(
+        "ZRANGEBYLEX", PREFIX .. "open_order_index", "[" .. member .. " ", "(" .. member .. "!",
+        "LIMIT", 0, WALK_STEPS_MAX - steps)
+      for _, order in ipairs(orders) do
+        end_order(read("orders", string.match(order, "%S+$")), "cancelled", walk.by, "account_closed")
+      end
+      steps = steps + #orders
+      if account.orders > 0 then break end
+      if account.state ~= "closed" then close_account(chain, walk.by) else review_handoffs(chain) end
+    else
+      watch_idle(chain)
+    end
+    walk.before, steps = member, steps + 1
+    if steps >= WALK_STEPS_MAX then break end
+  end
+  local ended = #members == 0 or walk.before == path .. "/"
+  save("walks", path, not ended and walk or nil)
+  set_timer("walk", path, not ended and NOW or nil)
+  return ended
+end

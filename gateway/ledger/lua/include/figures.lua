@@ -1,0 +1,111 @@
+-- The only code that changes what is used, held or owned.
+-- A claim says where amounts count: {windows, owners, top, parked}. It is recorded with each hold, so a
+-- hold settles exactly the windows and owners that it drew on.
+-- #include journal
+local function current_windows()
+  return { unpack(tree.starts) }
+end
+
+-- Adds `amounts` times `sign` to the used (offset 0), HELD or PARKED figures along the chain.
+local function count(chain, claim, offset, amounts, sign)
+  local windows = claim.windows
+  local a, b, c, d, e, f = unpack(amounts)
+  if sign < 0 then a, b, c, d, e, f = -a, -b, -c, -d, -e, -f end
+  for depth = claim.top or 1, #chain do
+    local account = chain[depth]
+    for window = 1, #windows do
+      local tally = account.tallies[window]
+      if tally[START] == windows[window] then
+        if offset == PARKED and not tally[PARKED + 1] then
+          for r = 1, #RESOURCES do tally[PARKED + r] = 0 end
+        end
+        tally[offset + 1], tally[offset + 2] = tally[offset + 1] + a, tally[offset + 2] + b
+        tally[offset + 3], tally[offset + 4] = tally[offset + 3] + c, tally[offset + 4] + d
+        tally[offset + 5], tally[offset + 6] = tally[offset + 5] + e, tally[offset + 6] + f
+        -- What is held is bounded when it is admitted. What is used is a running total, and saturates.
+        for r = 1, offset == 0 and STORAGE - 1 or 0 do
+          if tally[r] > AMOUNT_MAX then tally[r] = AMOUNT_MAX elseif tally[r] < 0 then tally[r] = 0 end
+        end
+      end
+    end
+    save_account(account)
+  end
+end
+
+-- Sets amounts aside (sign 1) or returns them (sign -1).
+local function set_aside(chain, claim, amounts, sign)
+  count(chain, claim, HELD, amounts, sign)
+  if claim.parked then count(chain, claim, PARKED, amounts, sign) end
+  for r = 1, claim.owners and #RESOURCES or 0 do
+    if claim.owners[r] > 0 and amounts[r] > 0 then
+      local balance = chain[claim.owners[r]].balances[RESOURCES[r]]
+      balance.held = balance.held + sign * amounts[r]
+      if claim.parked then balance.parked = balance.parked + sign * amounts[r] end
+    end
+  end
+end
+
+-- Changes what an account owns and what of that is in escrow, and writes the move into the entry.
+local function move(entry, account, resource, total, escrow)
+  local balance, r = account.balances[resource], RESOURCE[resource]
+  balance.total = balance.total + total
+  balance.held, balance.parked = balance.held + escrow, balance.parked + escrow
+  tree.owned[r] = tree.owned[r] + total
+  entry.moves = entry.moves or {}
+  entry.moves[#entry.moves + 1] = { account.path, resource, total, escrow }
+  save_account(account)
+end
+
+-- Charges amounts (a correction's are negative) to the chain and its owners. An overrun takes from a
+-- balance only what is free, so that every other promise on it stays backed.
+local function consume(entry, chain, claim, amounts)
+  count(chain, claim, 0, amounts, 1)
+  for r = 1, claim.owners and #RESOURCES or 0 do
+    local balance = balance_of(chain[claim.owners[r]], RESOURCES[r])
+    if balance and amounts[r] ~= 0 then
+      local drawn = math.max(math.min(amounts[r], balance.total - balance.held), tree.owned[r] - AMOUNT_MAX)
+      move(entry, chain[claim.owners[r]], RESOURCES[r], -drawn, 0)
+    end
+  end
+end
+
+-- All of a tree's balances of one resource fit in one amount, so no transfer or trade can overflow.
+local function over_issue(resource, amount)
+  if amount > AMOUNT_MAX - tree.owned[RESOURCE[resource]] then return { refused = "over_issue", resource = resource } end
+end
+
+-- Moves an amount between owners. Without `from`, the admin issues it.
+local function transfer(kind, by, from, to, resource, amount)
+  local entry = { kind = from and kind or "issue", by = by, resource = resource, amount = amount }
+  if from then move(entry, from[#from], resource, -amount, 0) end
+  move(entry, to[#to], resource, amount, 0)
+  return post_entry(entry, from or to, from and to)
+end
+
+-- Passes what the closed accounts of a chain own and have free to the owner above. It runs again
+-- whenever one of their holds ends. With no owner above, the balance stays where it is.
+local function sweep(chain, by)
+  for depth = #chain, 2, -1 do
+    local account = chain[depth]
+    if account.state == "closed" and account.balances then
+      for _, resource in ipairs(RESOURCES) do
+        local balance, above = account.balances[resource], depth - 1
+        while above > 0 and not balance_of(chain[above], resource) do above = above - 1 end
+        if balance and above > 0 and balance.total > balance.held then
+          transfer("sweep", by, chain_of(account.path), chain_of(chain[above].path), resource, balance.total - balance.held)
+        end
+      end
+    end
+  end
+end
+
+local function short_of(account, resource, amount)
+  local balance = balance_of(account, resource)
+  if not balance then return { refused = "no_balance", account = account.path, resource = resource } end
+  if amount > balance.total - balance.held then
+    return {
+      refused = "insufficient_balance", account = account.path, resource = resource,
+      available = balance.total - balance.held, needed = amount,
+    }
+  end
+end

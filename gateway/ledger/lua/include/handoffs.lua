@@ -1,0 +1,169 @@
+-- A handoff's life. An account keeps its live handoffs (open, stopped or denied), one for each limit.
+-- #include limits
+-- #include outbox
+-- #include figures
+local HANDOFF = {
+  open = { approve = "approved", deny = "denied", resolve = "resolved" },
+  stopped = { approve = "approved", deny = "denied", resolve = "resolved", escalate = "open" },
+  denied = { resolve = "resolved", supersede = "denied" },
+  approved = {},
+  resolved = {},
+}
+local HANDOFF_KEPT_MS = 30 * DAY_MS
+-- A person reads the list of blocked accounts; the count of refusals goes on past it.
+local BLOCKED_LISTED_MAX = 50
+
+local function nearest_about(chain, field)
+  for depth = #chain, 1, -1 do
+    local about = read("about", chain[depth].path)
+    if about and about[field] then return about[field] end
+  end
+end
+
+-- The handoff as `subject` (by default the account first refused) sees it, with figures as they are now.
+local function describe_handoff(handoff, subject)
+  local view = { handoff = handoff, subject = subject or handoff.caller }
+  local chain, whole = chain_towards(view.subject)
+  view.goal, view.contact = nearest_about(chain, "goal"), nearest_about(chain, "contact")
+  view.spent = whole and { unpack(chain[#chain].tallies[LIFE], 1, #RESOURCES) } or { 0, 0, 0, 0, 0, 0 }
+  local blocking = handoff.live and chain_of(handoff.blocked_by.account)
+  local limit = blocking and limit_of(blocking, #blocking, handoff.blocked_by.cap)
+  view.blocked_by = limit and describe_limit(blocking, limit) or handoff.blocked_by
+  return view
+end
+
+-- What a key at `top` may see: the handoffs in its subtree, and those above it, which block it too.
+local function handoff_seen_from(top, handoff)
+  if covers(top, handoff.caller) then return describe_handoff(handoff) end
+  if covers(handoff.blocked_by.account, top) then return describe_handoff(handoff, top) end
+end
+
+local function file_handoff(handoff, status)
+  if handoff.status then write("ZREM", "handoffs:" .. handoff.status, handoff.id) end
+  write("ZADD", "handoffs:" .. status, digits(handoff.number), handoff.id)
+  if status ~= "stopped" then write("ZADD", "handoffs:all", digits(handoff.number), handoff.id) end
+  handoff.status = status
+  save("handoffs", handoff.id, handoff)
+end
+
+local function change_handoff(handoff, action)
+  local quiet = handoff.status ~= "open" and action ~= "escalate"
+  local status = HANDOFF[handoff.status][action]
+  file_handoff(handoff, status)
+  if action ~= "escalate" and action ~= "deny" then
+    local account = account_at(handoff.blocked_by.account)
+    account.handoffs[handoff.blocked_by.cap] = nil
+    if not next(account.handoffs) then account.handoffs = nil end
+    save_account(account)
+    handoff.live, handoff.ended = nil, NOW
+    set_timer("handoff", handoff.id, NOW + HANDOFF_KEPT_MS)
+  end
+  if not quiet then post_event("handoff." .. (status == "open" and "opened" or status), describe_handoff(handoff)) end
+end
+
+local function is_moot(handoff, limit)
+  local was = handoff.blocked_by
+  if not limit or resets_at(limit) ~= was.resets_at or limit.room >= handoff.needed then return true end
+  if not limit.window then return limit.ceiling > was.limit end
+  return limit.ceiling > was.limit or (handoff.status == "denied" and limit.ceiling ~= was.limit)
+end
+
+-- Resolves the handoffs on a chain that a reset, a changed cap, new funds or closing has made moot.
+local function review_handoffs(chain)
+  for depth = 1, #chain do
+    local account = chain[depth]
+    if account.handoffs then
+      for name, id in pairs(account.handoffs) do
+        local handoff = read("handoffs", id)
+        if account.state == "closed" or is_moot(handoff, limit_of(chain, depth, name)) then
+          change_handoff(handoff, "resolve")
+        end
+      end
+    end
+  end
+end
+
+-- Records that `limit` refused the chain's last account, on the one handoff of that limit.
+-- `request` gives `handoff_id`, for a new one, and the agent's `run_id`.
+local function hand_off(chain, limit, needed, request)
+  review_handoffs(chain)
+  local account, caller = chain[limit.depth], chain[#chain].path
+  local status = setting(chain, "on_cap") == "stop" and "stopped" or "open"
+  local id = account.handoffs and account.handoffs[limit.name]
+  local handoff = id and read("handoffs", id)
+  -- This request would have fitted when the denial was given, so that denial was of an oversized one.
+  if handoff and handoff.status == "denied" and needed <= handoff.room_when_denied then
+    change_handoff(handoff, "supersede")
+    handoff = nil
+  end
+  local is_new = not handoff
+  if is_new then
+    tree.handoffs = tree.handoffs + 1
+    save_tree()
+    handoff = {
+      id = request.handoff_id, number = tree.handoffs, live = true, caller = caller, created = NOW,
+      refusals = 0, blocked = {}, notes = {},
+    }
+    account.handoffs = account.handoffs or {}
+    account.handoffs[limit.name] = handoff.id
+    save_account(account)
+    file_handoff(handoff, status)
+    if resets_at(limit) then set_timer("handoff", handoff.id, resets_at(limit)) end
+  end
+  handoff.refusals, handoff.blocked_by = handoff.refusals + 1, describe_limit(chain, limit)
+  -- An approval of the suggested amount has to cover the largest of the refused requests.
+  handoff.needed = math.max(needed, handoff.needed or 0)
+  if caller == handoff.caller then handoff.run_id = request.run_id or handoff.run_id end
+  local listed = #handoff.blocked >= BLOCKED_LISTED_MAX
+  for _, path in ipairs(handoff.blocked) do listed = listed or path == caller end
+  if not listed then handoff.blocked[#handoff.blocked + 1] = caller end
+  save("handoffs", handoff.id, handoff)
+  if status == "open" and handoff.status == "stopped" then
+    change_handoff(handoff, "escalate")
+  elseif status == "open" and is_new then
+    post_event("handoff.opened", describe_handoff(handoff))
+  end
+  return handoff
+end
+
+-- The refusal for a limit that can't give `needed` even when the calls in flight have ended.
+local function refuse_at(chain, limit, needed, request)
+  if limit.window == MINUTE then
+    return {
+      refused = needed > limit.ceiling and "never_fits" or "rate_limited",
+      blocked_by = describe_limit(chain, limit), needed = needed, retry_ms = tree.ends[MINUTE] - NOW,
+    }
+  end
+  local view = describe_handoff(hand_off(chain, limit, needed, request), chain[#chain].path)
+  view.refused, view.needed, view.on_cap = "over_budget", needed, setting(chain, "on_cap")
+  return view
+end
+
+local function busy_at(chain, limit)
+  return { refused = "busy", blocked_by = describe_limit(chain, limit) }
+end
+
+-- The refusal, if fixed amounts don't fit. `needed_of(limit)` is what the use takes from that limit.
+local function refuse_unless_fits(chain, limits, needed_of, request)
+  local busy, rate
+  for _, limit in ipairs(limits) do
+    local needed = needed_of(limit)
+    if needed > 0 and needed > limit.free then
+      if needed <= limit.room then
+        busy = limit
+      elseif limit.window == MINUTE then
+        rate = limit
+      else
+        return refuse_at(chain, limit, needed, request)
+      end
+    end
+  end
+  if rate then return refuse_at(chain, rate, needed_of(rate), request) end
+  return busy and busy_at(chain, busy)
+end
+
+local function add_note(handoff, note)
+  note.at = NOW
+  handoff.notes[#handoff.notes + 1] = note
+  save("handoffs", handoff.id, handoff)
+end

@@ -1,0 +1,110 @@
+-- A hold's life: placed, then settled, released or expired, and for a call perhaps corrected once.
+-- An open hold is in `holds`. An ended one is its journal entry, which `ended` finds by the hold's id.
+-- #include handoffs
+-- #include spend
+-- #include outcomes
+-- #include rankings
+local NOTHING = { 0, 0, 0, 0, 0, 0 }
+
+local function ended_hold(id)
+  local seq = read("ended", id)
+  return seq and read("journal", digits(seq))
+end
+
+local function place_hold(chain, hold, owners, expires)
+  local account = chain[#chain]
+  hold.account, hold.started, hold.windows, hold.owners = account.path, NOW, current_windows(), owners
+  set_aside(chain, hold, hold.held, 1)
+  account.holds = account.holds + 1
+  for depth = 1, #chain do chain[depth].active = NOW end
+  save("holds", hold.id, hold)
+  set_timer("hold", hold.id, expires)
+end
+
+-- Reports each cap that has reached its alert level, once for a window and a size of the cap.
+local function alert_on(chain)
+  for depth = 1, #chain do
+    local account = chain[depth]
+    for name in pairs(account.caps) do
+      local r, window = parse_limit_name(name)
+      local ceiling, used = ceiling_of(account, name, window), account.tallies[window][r]
+      local percent = setting(chain, "alert_at_percent", depth) or CONTEXT.alert_at_percent
+      if window ~= MINUTE and used > 0 and used * 100 >= ceiling * percent then
+        local last = account.alerted and account.alerted[name]
+        if not (last and last.start == tree.starts[window] and (window ~= LIFE or last.ceiling == ceiling)) then
+          account.alerted = account.alerted or {}
+          account.alerted[name] = { start = tree.starts[window], ceiling = ceiling }
+          post_event("cap.threshold", { percent = percent, cap = describe_limit(chain, limit_of(chain, depth, name)) })
+        end
+      end
+    end
+  end
+end
+
+-- What follows any change of what a chain has used or holds.
+local function after_charge(chain, by, model)
+  local closed, blocked
+  for depth = 1, #chain do
+    local account = chain[depth]
+    rank(account)
+    if account.outcome then refresh_outcome(account, model) end
+    closed, blocked = closed or account.state == "closed", blocked or account.handoffs
+  end
+  if closed then sweep(chain, by) end
+  if blocked then review_handoffs(chain) end
+  if CONTEXT.notify then alert_on(chain) end
+end
+
+local function file_ending(chain, entry)
+  if entry.basis ~= "released" then tally_spend(chain, entry, 1) end
+  post_entry(entry, chain)
+  save("ended", entry.id, entry.seq)
+  if entry.overrun then post_event("call.overrun", entry) end
+  after_charge(chain, entry.by, entry.model)
+  return entry
+end
+
+local function is_overrun(held, charged)
+  return charged[CREDITS] > held[CREDITS] or (held[TOKENS] > 0 and charged[TOKENS] > held[TOKENS]) or nil
+end
+
+-- Ends an open hold. `entry` brings `status`, `basis`, `charged` and what else is known of the use.
+local function end_hold(hold, entry)
+  local chain = chain_of(hold.account)
+  local account = chain[#chain]
+  entry.kind, entry.id, entry.by = hold.parked and "hold" or "call", hold.id, entry.by or hold.key
+  entry.started, entry.held, entry.windows, entry.owners = hold.started, hold.held, hold.windows, hold.owners
+  entry.provider, entry.model, entry.memo = hold.provider, entry.model or hold.model, hold.memo
+  entry.labels, entry.overrun = labels_on(chain), is_overrun(hold.held, entry.charged)
+  if hold.parked then
+    entry.key, tree.holds = hold.key, tree.holds - 1
+  end
+  set_aside(chain, hold, hold.held, -1)
+  consume(entry, chain, hold, entry.charged)
+  account.holds = account.holds - 1
+  for depth = 1, #chain do chain[depth].active = NOW end
+  save("holds", hold.id)
+  set_timer("hold", hold.id)
+  return file_ending(chain, entry)
+end
+
+-- A dead replica's call may have run in full, so it is charged in full. A tool's hold is returned.
+local function expire_hold(hold)
+  if hold.parked then return end_hold(hold, { status = "expired", basis = "released", charged = NOTHING }) end
+  return end_hold(hold, { status = "expired", basis = "hold", charged = hold.held })
+end
+
+-- Replaces a call's charge, in the windows and with the owners that the call drew on.
+local function correct_call(call, entry)
+  local chain = chain_of(call.account)
+  if not chain or chain[#chain].created > call.started then return no_account(call.account) end
+  entry.kind, entry.corrects, entry.change = "correction", call.seq, {}
+  for _, field in ipairs({ "id", "by", "started", "held", "windows", "owners", "provider", "model", "labels", "request_id" }) do
+    entry[field] = entry[field] or call[field]
+  end
+  for r = 1, #RESOURCES do entry.change[r] = entry.charged[r] - call.charged[r] end
+  entry.overrun = is_overrun(call.held, entry.charged)
+  tally_spend(chain, call, -1)
+  consume(entry, chain, call, entry.change)
+  return file_ending(chain, entry)
+end

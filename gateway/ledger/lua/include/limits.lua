@@ -1,0 +1,84 @@
+-- Limits: every cap and balance that a use is checked against, in one shape.
+--   free  what can be held now
+--   room  what could be held once the model calls in flight have returned all that they can
+-- #include chain
+local WINDOW = { [""] = 1, minute = 2, hour = 3, day = 4, week = 5, month = 6 }
+local parsed_names = {}
+
+-- "credits/day" as its resource's number and its window's. A balance's name, "credits/balance", has no window.
+local function parse_limit_name(name)
+  local parsed = parsed_names[name]
+  if not parsed then
+    local resource, period = string.match(name, "^([^/]+)/?(.*)$")
+    parsed = { RESOURCE[resource], WINDOW[period] }
+    parsed_names[name] = parsed
+  end
+  return parsed[1], parsed[2]
+end
+
+-- A cap with what was approved for the current window.
+local function ceiling_of(account, name, window)
+  local extra = account.extra and account.extra[name]
+  local ceiling = account.caps[name]
+  if extra and extra.start == tree.starts[window] then return math.min(AMOUNT_MAX, ceiling + extra.amount) end
+  return ceiling
+end
+
+-- The named limit of the account at `depth`, or nil if it has none. `wrapping_up` opens the reserve.
+local function limit_of(chain, depth, name, wrapping_up)
+  local account = chain[depth]
+  local r, window = parse_limit_name(name)
+  local ceiling, used, held, parked, reserve
+  if window then
+    if not account.caps[name] then return nil end
+    local tally = account.tallies[window]
+    ceiling, used, held, parked = ceiling_of(account, name, window), tally[r], tally[HELD + r], tally[PARKED + r] or 0
+    reserve = r == CREDITS and window ~= MINUTE and not wrapping_up and setting(chain, "wrap_up_reserve", depth)
+  else
+    local balance = balance_of(account, RESOURCES[r])
+    if not balance then return nil end
+    ceiling, used, held, parked = balance.total, 0, balance.held, balance.parked
+  end
+  -- The reserve is inherited, so it may meet a cap too small for it.
+  reserve = reserve and math.min(reserve, math.floor(ceiling / 2)) or 0
+  local left = ceiling - used - reserve
+  -- A call in flight returns its slot of a calls/minute cap only by failing, which is not worth waiting for.
+  if r == CALLS and window == MINUTE then parked = held end
+  return {
+    depth = depth, name = name, r = r, window = window, ceiling = ceiling, used = used, held = held,
+    reserve = reserve, free = left - held, room = left - parked,
+  }
+end
+
+-- The limits on a chain from depth `top` down, outermost first, and the owners that they name.
+local function limits_on(chain, top, wrapping_up)
+  local limits, owners = {}, owners_on(chain)
+  for depth = top, #chain do
+    for name in pairs(chain[depth].caps) do limits[#limits + 1] = limit_of(chain, depth, name, wrapping_up) end
+  end
+  for r = 1, owners and #RESOURCES or 0 do
+    if owners[r] > 0 then limits[#limits + 1] = limit_of(chain, owners[r], RESOURCES[r] .. "/balance") end
+  end
+  return limits, owners
+end
+
+-- The credits available on the chain, or nil if nothing limits them.
+local function credits_free(limits)
+  local least
+  for index = 1, #limits do
+    local limit = limits[index]
+    if limit.r == CREDITS and (not least or limit.free < least) then least = limit.free end
+  end
+  return least and math.max(0, least)
+end
+
+local function resets_at(limit)
+  return limit.window and limit.window ~= LIFE and tree.ends[limit.window] or nil
+end
+
+local function describe_limit(chain, limit)
+  return {
+    account = chain[limit.depth].path, cap = limit.name, limit = limit.ceiling, used = limit.used,
+    held = limit.held, reserve = limit.reserve, resets_at = resets_at(limit),
+  }
+end

@@ -1,0 +1,49 @@
+-- The rows behind the task report: one member of the sorted set `outcomes` for each outermost closed task,
+--   "<path>/" TAB closed_ms TAB outcome TAB model TAB kind TAB bucket TAB tasks TAB cost TAB value
+-- Members sort by path, so a subtree is one range. Archiving merges rows, which `bucket` and `tasks` serve.
+-- #include chain
+local function outcome_row(account)
+  local outcome = account.outcome
+  return table.concat({
+    account.path .. "/", digits(account.closed), outcome.name, outcome.model, outcome.kind, "", "1",
+    digits(account.tallies[LIFE][CREDITS]), outcome.value and digits(outcome.value) or "",
+  }, "\t")
+end
+
+local function dearest_model(path)
+  local rows, costs, dearest = redis.call("HGETALL", PREFIX .. "totals:" .. path), {}, ""
+  for index = 1, #rows, 2 do
+    local model = string.match(rows[index], "^[^\t]*\t[^\t]*\t([^\t]*)")
+    if model ~= "" then
+      costs[model] = (costs[model] or 0) + cmsgpack.unpack(rows[index + 1])[1]
+      if dearest == "" or costs[model] > costs[dearest] then dearest = model end
+    end
+  end
+  return dearest
+end
+
+local function record_outcome(chain, name, value)
+  local account, about = chain[#chain], read("about", chain[#chain].path)
+  account.outcome = { name = name, value = value }
+  for depth = 1, #chain - 1 do
+    if chain[depth].task or chain[depth].outcome then return end
+  end
+  account.outcome.model, account.outcome.kind = dearest_model(account.path), about and about.kind or ""
+  account.outcome.row = outcome_row(account)
+  -- What closed inside this task is now part of its cost.
+  write("ZREMRANGEBYLEX", "outcomes", "[" .. account.path .. "/", "(" .. account.path .. "0")
+  write("ZADD", "outcomes", "0", account.outcome.row)
+end
+
+-- A call that was in flight when its task closed still belongs to the task's cost.
+local function refresh_outcome(account, model)
+  local outcome = account.outcome
+  if not outcome.row then return end
+  if write("ZREM", "outcomes", outcome.row) == 0 then
+    outcome.row = nil
+    return
+  end
+  if outcome.model == "" then outcome.model = model or "" end
+  outcome.row = outcome_row(account)
+  write("ZADD", "outcomes", "0", outcome.row)
+end

@@ -1,0 +1,65 @@
+-- Runs one operation for each request in ARGV, and answers each in MessagePack, which keeps
+-- integers exact where cjson and tostring keep 14 digits. A refusal is {refused = "<name>", ...}.
+-- #include records
+local tree = read("tree", "tree")
+
+local function save_tree()
+  save("tree", "tree", tree)
+end
+
+-- Windows are numbered 1 life, 2 minute, 3 hour, 4 day, 5 week, 6 month. Lua has no calendar, so when
+-- one has ended the replica is asked for the next one's bounds, which must contain Redis's own time.
+local LIFE, MINUTE, WINDOWS = 1, 2, 6
+local function roll_windows(calendar)
+  local stale = false
+  for window = MINUTE + 1, WINDOWS do
+    if NOW >= tree.ends[window] then
+      if not (calendar and calendar.starts[window] <= NOW and NOW < calendar.ends[window]) then return false end
+      stale = true
+    end
+  end
+  if not stale and NOW < tree.ends[MINUTE] then return true end
+  for window = MINUTE, WINDOWS do
+    if NOW >= tree.ends[window] then
+      local minute = NOW - NOW % 60000
+      -- After a change of time zone the new window may not reach back into the one that just ended.
+      tree.starts[window] = window == MINUTE and minute or math.max(calendar.starts[window], tree.ends[window])
+      tree.ends[window] = window == MINUTE and minute + 60000 or calendar.ends[window]
+    end
+  end
+  save_tree()
+  return true
+end
+
+local function answer(operation, request)
+  if not tree and request.found then
+    tree = {
+      root = request.found.root, timezone = request.found.timezone,
+      starts = { 0, 0, 0, 0, 0, 0 }, ends = { 0, 0, 0, 0, 0, 0 }, owned = { 0, 0, 0, 0, 0, 0 },
+      seq = 0, archived = 0, events = 0, handoffs = 0, trades = 0, accounts = 0, holds = 0, stored = 0,
+    }
+  end
+  if not tree then return cmsgpack.pack({ refused = "no_tree" }) end
+  if not roll_windows(request.calendar) then
+    return cmsgpack.pack({ refused = "stale_calendar", timezone = tree.timezone, now = NOW })
+  end
+  -- A request that carries `once` is done once: a repeat gets the first answer.
+  local once = request.once
+  local earlier = once and redis.call("GET", PREFIX .. "once:" .. once.id)
+  if earlier then return earlier end
+  local reply = operation(request)
+  local packed = cmsgpack.pack(reply)
+  if once and not reply.refused then write("SET", "once:" .. once.id, packed, "PXAT", digits(NOW + once.ttl_ms)) end
+  return packed
+end
+
+local function serve(operation)
+  local replies = {}
+  for index = 2, #ARGV do
+    -- A bug in one request must not lose the writes of those before it.
+    local ok, reply = pcall(answer, operation, cmsgpack.unpack(ARGV[index]))
+    replies[index - 1] = ok and reply or cmsgpack.pack({ bug = type(reply) == "table" and reply.err or reply })
+  end
+  flush()
+  return replies
+end

@@ -1,0 +1,45 @@
+-- The rows behind the spend report, by UTC day (days since 1970). Fields are joined by TAB.
+--   totals:<path>  day, provider, model, basis               for the account's whole subtree
+--   spend:<day>    account, provider, model, basis, labels   for that account alone
+-- A row is {credits, calls, tokens, input, output, cache read, cache write, reasoning}.
+-- `labels` joins the JSON objects of the chain's accounts with commas, root first.
+-- #include chain
+local NO_USAGE = {}
+
+local function add_to_row(name, field, amounts)
+  local row = read(name, field)
+  if not row then
+    row = { 0, 0, 0, 0, 0, 0, 0, 0 }
+  end
+  local empty = true
+  for index = 1, #amounts do
+    local sum = row[index] + amounts[index]
+    row[index] = sum > AMOUNT_MAX and AMOUNT_MAX or sum
+    empty = empty and sum == 0
+  end
+  save(name, field, not empty and row or nil)
+end
+
+local function labels_on(chain)
+  local labels
+  for depth = 1, #chain do
+    local own = chain[depth].labels
+    if own then labels = labels and labels .. "," .. own or own end
+  end
+  return labels
+end
+
+-- Counts an ended hold's entry in the rows (sign 1), or takes it out again (sign -1).
+local function tally_spend(chain, entry, sign)
+  local charged, usage = entry.charged, entry.usage or NO_USAGE
+  local amounts = {
+    sign * charged[CREDITS], sign * charged[CALLS], sign * charged[TOKENS],
+    sign * (usage.input_tokens or 0), sign * (usage.output_tokens or 0), sign * (usage.cache_read_tokens or 0),
+    sign * (usage.cache_write_tokens or 0), sign * (usage.reasoning_tokens or 0),
+  }
+  local day = digits(math.floor(entry.started / DAY_MS))
+  local what = "\t" .. (entry.provider or "") .. "\t" .. (entry.model or "") .. "\t" .. entry.basis
+  local field = day .. what
+  for depth = 1, #chain do add_to_row("totals:" .. chain[depth].path, field, amounts) end
+  add_to_row("spend:" .. day, chain[#chain].path .. what .. "\t" .. (entry.labels or ""), amounts)
+end

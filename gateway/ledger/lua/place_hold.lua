@@ -1,0 +1,30 @@
+-- Set amounts aside for work outside the gateway, all or nothing.
+-- Request  id, handoff_id, account, by, amounts, ttl_ms, memo
+-- Returns  {hold} | no_account | account_paused | account_closed | quota | too_large | busy | rate_limited
+--          | never_fits | over_budget
+-- Needs free memory.
+-- #include holds
+return serve(function(request)
+  local chain, amounts = chain_of(request.account), request.amounts
+  if not chain then return no_account(request.account) end
+  local limits, owners = limits_on(chain, 1)
+  local refusal = stopped_on(chain)
+    or over_quota("open_holds", chain[#chain].holds)
+    or over_quota("open_holds_per_tree", tree.holds)
+    or refuse_unless_fits(chain, limits, function(limit) return amounts[limit.r] end, request)
+  if refusal then return refusal end
+  for r, resource in ipairs(RESOURCES) do
+    -- Where the root sets no cap, half the range is kept for calls, so that one hold can't stop the tree.
+    local most = chain[1].caps[resource] and AMOUNT_MAX or math.floor(AMOUNT_MAX / 2)
+    if amounts[r] > 0 and amounts[r] > most - chain[1].tallies[LIFE][HELD + r] then
+      return { refused = "too_large", resource = resource }
+    end
+  end
+  local hold = {
+    id = request.id, key = request.by, held = amounts, parked = true, memo = request.memo, expires = NOW + request.ttl_ms,
+  }
+  place_hold(chain, hold, owners, hold.expires)
+  tree.holds = tree.holds + 1
+  save_tree()
+  return { hold = hold }
+end)

@@ -1,0 +1,45 @@
+-- End a model call's hold: charge what it used and return the rest. A repeat changes nothing. A call whose
+-- lease had expired is corrected, once. A hold that has not arrived is barred from arriving later.
+-- Request  id, entry {basis, charged, model, usage, rates, request_id}; and if they apply cut_short with
+--          handoff_id, note
+-- Returns  {charged, remaining}
+-- #include holds
+-- Far longer than a command can be under way.
+local BARRED_MS = DAY_MS
+
+local function after_call(hold, chain, request)
+  local handoff = hold.wraps_up and read("handoffs", hold.wraps_up)
+  if handoff and request.entry.basis == "released" then
+    if hold.took_reserve then handoff.wrapped_up = nil end
+    save("handoffs", handoff.id, handoff)
+  elseif handoff and request.note and #handoff.notes < CONTEXT.quotas.notes then
+    add_note(handoff, { by = hold.key, account = hold.account, text = request.note, wrap_up = true })
+  end
+  -- An answer cut short after it was granted all that was left is the budget's end, as much as a 402 is.
+  if request.cut_short and hold.drained and not hold.wraps_up and not closed_on(chain) then
+    local limit = limit_of(chain, hold.drained.depth, hold.drained.name)
+    if limit and limit.room < hold.held[limit.r] then
+      hand_off(chain, limit, hold.held[limit.r], { handoff_id = request.handoff_id, run_id = hold.drained.run_id })
+    end
+  end
+end
+
+return serve(function(request)
+  local hold, entry = read("holds", request.id), request.entry
+  entry.status = entry.basis == "released" and "released" or "settled"
+  if hold then
+    end_hold(hold, entry)
+    after_call(hold, chain_of(hold.account), request)
+  else
+    local call = ended_hold(request.id)
+    if not call then
+      save("ended", request.id, 0)
+      set_timer("barred", request.id, NOW + BARRED_MS)
+      return { charged = NOTHING }
+    end
+    entry = call.status == "expired" and correct_call(call, entry) or call
+    if entry.refused then entry = call end
+  end
+  local chain = chain_of(entry.account)
+  return { charged = entry.charged, remaining = chain and credits_free((limits_on(chain, 1))) }
+end)

@@ -1,0 +1,181 @@
+"""Turns a script's named refusal into the error that the caller reads."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from gateway.amounts import AMOUNT_MAX, describe, resource_of
+from gateway.errors import GatewayError, quoted
+from gateway.ledger.authority import no_account
+from gateway.ledger.calendar import to_rfc3339
+from gateway.ledger.handoff_views import budget_exceeded
+from gateway.ledger.names import DEPTH_MAX
+
+Reply = dict[str, Any]
+
+# These need only the reply's own fields: code, message.
+_PLAIN: Mapping[str, tuple[str, str]] = {
+    "no_tree": ("not_found", "No such account. See them with: farebox accounts list"),
+    "no_key": ("not_found", "No such key."),
+    "no_call": ("not_found", "No such call. An archived call is in the archive's files."),
+    "no_hold": ("not_found", "No such hold."),
+    "no_handoff": ("not_found", "No such handoff."),
+    "no_order": ("not_found", "No such order."),
+    "no_result": ("not_found", "No such result."),
+    "no_state": ("not_found", "{account} has no stored state."),
+    "foreign_response": ("not_found", "previous_response_id names no response of this key's account."),
+    "account_paused": (
+        "account_paused",
+        "{account} is paused. Resume it with: farebox accounts resume {account}",
+    ),
+    "account_closed": ("account_closed", "{account} is closed. Use another account, or a new task name."),
+    "account_exists": (
+        "conflict",
+        "{account} exists already. Change it with: farebox accounts update {account}",
+    ),
+    "too_deep": (
+        "invalid_request",
+        f"X-Farebox-Task would make an account more than {DEPTH_MAX} levels deep.",
+    ),
+    "quota": (
+        "quota_exceeded",
+        "The quota of {limit:,} {quota} is reached. Free some, or raise quotas.{quota}.",
+    ),
+    "too_large": ("invalid_request", "That is more {resource} than the ledger can count."),
+    "stale_state": (
+        "precondition_failed",
+        "The state has changed since it was read. Read it again for its ETag.",
+    ),
+    "released": (
+        "ledger_unavailable",
+        "The call's hold had lapsed before it was confirmed, so it was not sent.",
+    ),
+    "task_ended": ("conflict", "{account} is closed already, and its outcome stands."),
+    "key_ended": ("conflict", "The key is {status}. Make a new one with: farebox keys create"),
+    "hold_ended": ("conflict", "The hold has ended already: it was {status}."),
+    "handoff_decided": ("handoff_decided", "This handoff is {status} already."),
+    "not_correctable": (
+        "conflict",
+        "Only an ended call with the basis `hold` or `estimate` is corrected, once.",
+    ),
+    "balance_exists": (
+        "conflict",
+        "The balance of {resource} is open already. Fund it with: farebox transfer",
+    ),
+    "balance_not_empty": (
+        "conflict",
+        "{account} must have no {resource} and no open order to lose that balance.",
+    ),
+    "no_balance": (
+        "conflict",
+        "{account} has no balance of {resource}. "
+        "A manager opens one with: farebox accounts update {account} --balance {resource}=0",
+    ),
+    "no_funder": (
+        "forbidden",
+        "No account of yours above {account} owns {resource}, so ask the admin to approve.",
+    ),
+    "may_not_buy": (
+        "forbidden",
+        "{account} spends the credits of {owner}, and needs `may_buy` to buy with them.",
+    ),
+    "own_result": ("conflict", "The buyer and the author have one owner, which never trades with itself."),
+    "open_ended": (
+        "open_ended_request",
+        "{feature} has no upper bound on its cost, so the request was not sent. Remove it, or allow it with: "
+        "farebox accounts update {account} --open-ended {feature}",
+    ),
+}
+
+_KEY_FAULTS = {
+    "unknown": "This is not a Farebox key that exists.",
+    "revoked": "This key has been revoked.",
+    "expired": "This key has expired.",
+    "replaced": "This key has been rotated, and its old secret no longer works.",
+}
+
+
+class StaleRevision(GatewayError):
+    def __init__(self) -> None:
+        super().__init__("conflict", "Others keep changing this account. Try again.")
+
+
+def bad_key(status: str = "unknown") -> GatewayError:
+    return GatewayError(
+        "invalid_api_key", f"{_KEY_FAULTS[status]} Make one with: farebox keys create ACCOUNT"
+    )
+
+
+def _amount(reply: Reply, field: str) -> str:
+    return describe(reply.get("resource") or resource_of(reply["blocked_by"]["cap"]), reply[field])
+
+
+def _limit(reply: Reply) -> str:
+    cap = reply["blocked_by"]
+    return f"{cap['account']} is limited to {describe(resource_of(cap['cap']), cap['limit'])} a minute"
+
+
+def _rate_limited(reply: Reply) -> GatewayError:
+    seconds = math.ceil(reply["retry_ms"] / 1000)
+    message = f"{_limit(reply)}. Try again in {seconds} s."
+    return GatewayError("rate_limited", message, headers={"Retry-After": str(seconds)})
+
+
+def _busy(reply: Reply) -> GatewayError:
+    cap = reply["blocked_by"]
+    held = describe(resource_of(cap["cap"]), cap["held"])
+    message = (
+        f"Calls in flight hold {held} of what {cap['account']} has left. It is not spent: try again shortly."
+    )
+    return GatewayError("budget_busy", message, headers={"Retry-After": "1"})
+
+
+_WORDED: Mapping[str, Callable[[Reply], GatewayError]] = {
+    "no_account": lambda reply: no_account(reply["account"]),
+    "bad_key": lambda reply: bad_key(reply["status"]),
+    "stale_revision": lambda _: StaleRevision(),
+    "rate_limited": _rate_limited,
+    "busy": _busy,
+    "never_fits": lambda reply: GatewayError(
+        "request_exceeds_rate_limit",
+        f"{_limit(reply)}, and this request alone needs up to {_amount(reply, 'needed')}. Shorten it.",
+    ),
+    "model_not_allowed": lambda reply: GatewayError(
+        "model_not_allowed",
+        f"{reply['account']} may not call {quoted(reply['model'])}. GET /v1/models lists what it may.",
+        param="model",
+    ),
+    "insufficient_balance": lambda reply: GatewayError(
+        "insufficient_balance",
+        f"{reply['account']} has {_amount(reply, 'available')} available, "
+        f"and this needs {_amount(reply, 'needed')}.",
+        headers={"x-should-retry": "false"},
+    ),
+    "over_issue": lambda reply: GatewayError(
+        "invalid_request",
+        f"A tree's balances together can't pass {describe(reply['resource'], AMOUNT_MAX)}.",
+        param="amount",
+    ),
+    "above_hold": lambda reply: GatewayError(
+        "conflict", f"That is more than the {_amount(reply, 'held')} held."
+    ),
+    "hold_too_old": lambda reply: GatewayError(
+        "conflict", f"This hold can't last past {to_rfc3339(reply['ends'])}."
+    ),
+    "price_above_max": lambda reply: GatewayError(
+        "conflict",
+        f"The result costs {describe('credits', reply['price'])}, above max_price.",
+        param="max_price",
+    ),
+}
+
+
+def error_for(reply: Reply, base_url: str) -> GatewayError:
+    """A name that isn't known here is a bug, and raises KeyError."""
+    name = reply["refused"]
+    if name == "over_budget":
+        return budget_exceeded(reply, base_url)
+    if name in _WORDED:
+        return _WORDED[name](reply)
+    code, message = _PLAIN[name]
+    return GatewayError(code, message.format_map(reply))
