@@ -1,0 +1,6 @@
+"""`python -m gateway` is the `farebox` command."""
+
+from gateway.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="farebox")

@@ -1,0 +1,284 @@
+"""Accounts and the outcomes of tasks."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StringConstraints
+from typing_extensions import TypedDict
+
+from gateway.amounts import format_credits, resource_of, to_json
+from gateway.api.operations import Ask, operation
+from gateway.api.shapes import (
+    AccountPath,
+    Balances,
+    Caps,
+    Count,
+    Credits,
+    Duration,
+    Name,
+    Page,
+    PageQuery,
+    Shape,
+    Text,
+    amounts_view,
+    caps_view,
+    page_of,
+)
+from gateway.fields import Timezone, Word
+from gateway.ledger import accounts
+from gateway.ledger.authority import SETTINGS
+from gateway.ledger.calendar import optional_time, to_rfc3339
+from gateway.ledger.handoff_views import Amount
+from gateway.ledger.refusals import Reply
+
+_SECRET_HEADERS = {"authorization", "x-api-key", "api-key", "cookie", "proxy-authorization"}
+_ABOUT = ("kind", "goal", "contact")
+
+
+def _not_a_secret(header: str) -> str:
+    if header in _SECRET_HEADERS:
+        raise ValueError(f"{header} carries a secret, which must not become an account's name")
+    return header
+
+
+def _open_ended(value: object) -> object:
+    if isinstance(value, str) and value.strip().lower() not in ("allow", "refuse"):
+        raise ValueError('must be "allow", "refuse" or a list such as ["web_search"]')
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+Pattern = Annotated[Name, AfterValidator(str.lower)]
+Patterns = Annotated[list[Pattern], Field(max_length=200)]
+Header = Annotated[
+    str, StringConstraints(pattern=r"^[A-Za-z0-9_-]{1,64}$"), Word, AfterValidator(_not_a_secret)
+]
+LabelName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9._-]{1,64}$")]
+
+
+class AccountFields(Shape):
+    caps: Caps | None = None
+    balances: Balances | None = None
+    task_caps: Caps | None = None
+    kind: Name | None = None
+    goal: Text | None = None
+    contact: Name | None = None
+    labels: Annotated[dict[LabelName, Name | None], Field(max_length=2 * accounts.LABELS_MAX)] | None = None
+    timezone: Timezone | None = None
+    models: Patterns | None = None
+    open_ended: Annotated[Literal["allow", "refuse"] | Patterns, BeforeValidator(_open_ended)] | None = None
+    output_limit: Annotated[Literal["flexible", "strict"], Word] | None = None
+    on_cap: Annotated[Literal["handoff", "stop", "wait"], Word] | None = None
+    task_header: Header | None = None
+    abandon_after_hours: Annotated[Duration, Field(gt=0, le=100_000)] | None = None
+    may_buy: StrictBool | None = None
+    wrap_up_reserve: Credits | None = None
+    alert_at_percent: Annotated[Count, Field(ge=1, le=100)] | None = None
+
+    def change(self, state: str | None = None) -> accounts.Change:
+        given = {name: getattr(self, name) for name in self.model_fields_set}
+        return accounts.Change(
+            **{name: given[name] for name in ("caps", "task_caps", "labels", "timezone") if name in given},
+            balances=self.balances or {},
+            settings={name: given[name] for name in SETTINGS if name in given},
+            about={name: given[name] for name in _ABOUT if name in given},
+            state=state,
+        )
+
+
+class NewAccount(AccountFields):
+    path: AccountPath
+    task: StrictBool = False
+
+
+class AccountPatch(AccountFields):
+    state: Annotated[Literal["open", "paused", "closed"], Word] | None = None
+
+
+class AccountsQuery(PageQuery):
+    under: AccountPath | None = None
+    search: Name | None = None
+    children: bool = Field(False, description="Only the direct children of `under`; without it, the roots.")
+
+
+class NewOutcome(Shape):
+    account: AccountPath | None = None
+    outcome: Annotated[Literal["done", "failed", "abandoned"], Word]
+    value: Credits | None = None
+
+
+class Cap(TypedDict):
+    limit: Amount
+    used: Amount
+    held: Amount
+    available: Amount
+    resets_at: str | None
+
+
+class Balance(TypedDict):
+    total: Amount
+    held: Amount
+    available: Amount
+
+
+class Account(TypedDict):
+    path: str
+    state: str
+    spent: dict[str, Amount]
+    held: dict[str, Amount]
+    remaining: str | None
+    caps: dict[str, Cap]
+    balances: dict[str, Balance]
+    task_caps: dict[str, Amount]
+    kind: str | None
+    goal: str | None
+    contact: str | None
+    labels: dict[str, str]
+    timezone: str
+    models: list[str] | None
+    open_ended: str | list[str]
+    output_limit: str
+    on_cap: str
+    task_header: str | None
+    abandon_after_hours: float | None
+    may_buy: bool
+    wrap_up_reserve: str | None
+    alert_at_percent: int | None
+    own_settings: list[str]
+    task: bool
+    outcome: str | None
+    value: str | None
+    children: int
+    created_at: str
+    active_at: str
+    closed_at: str | None
+
+
+class KeyHolder(Account):
+    role: str
+    key_id: str
+
+
+class Admin(TypedDict):
+    role: str
+    path: None
+
+
+def _credits(nanos: int | None) -> str | None:
+    return None if nanos is None else format_credits(nanos)
+
+
+def _cap_view(cap: dict[str, Any]) -> Cap:
+    resource = resource_of(cap["cap"])
+    return {
+        "limit": to_json(resource, cap["limit"]),
+        "used": to_json(resource, cap["used"]),
+        "held": to_json(resource, cap["held"]),
+        "available": to_json(resource, max(0, cap["limit"] - cap["used"] - cap["held"])),
+        "resets_at": optional_time(cap.get("resets_at")),
+    }
+
+
+def _balance_view(resource: str, balance: dict[str, int]) -> Balance:
+    return {
+        "total": to_json(resource, balance["total"]),
+        "held": to_json(resource, balance["held"]),
+        "available": to_json(resource, balance["total"] - balance["held"]),
+    }
+
+
+def account_view(described: Reply) -> Account:
+    account, about = described["account"], described.get("about", {})
+    settings, life, outcome = (
+        accounts.settings_of(described),
+        account["tallies"][0],
+        account.get("outcome", {}),
+    )
+    return {
+        "path": account["path"],
+        # Pausing or closing an account does the same to all under it.
+        "state": described.get("stopped", {}).get("refused", "open").removeprefix("account_"),
+        "spent": amounts_view(life[:6]),
+        "held": amounts_view(life[6:12]),
+        "remaining": _credits(described.get("remaining")),
+        "caps": {
+            cap["cap"]: _cap_view(cap) for cap in sorted(described["limits"], key=lambda cap: cap["cap"])
+        },
+        "balances": {
+            name: _balance_view(name, held) for name, held in sorted(account.get("balances", {}).items())
+        },
+        "task_caps": caps_view(account.get("task_caps")),
+        "kind": about.get("kind"),
+        "goal": about.get("goal"),
+        "contact": about.get("contact"),
+        "labels": accounts.labels_of(account),
+        "timezone": described["timezone"],
+        "models": settings["models"],
+        "open_ended": settings["open_ended"],
+        "output_limit": settings["output_limit"],
+        "on_cap": settings["on_cap"],
+        "task_header": settings["task_header"],
+        "abandon_after_hours": settings["abandon_after_hours"],
+        "may_buy": settings["may_buy"],
+        "wrap_up_reserve": _credits(settings["wrap_up_reserve"]),
+        "alert_at_percent": settings["alert_at_percent"],
+        "own_settings": sorted(account.get("settings", {})),
+        "task": bool(account.get("task") or outcome),
+        "outcome": outcome.get("name"),
+        "value": _credits(outcome.get("value")),
+        "children": account["children"],
+        "created_at": to_rfc3339(account["created"]),
+        "active_at": to_rfc3339(account["active"]),
+        "closed_at": optional_time(account.get("closed")),
+    }
+
+
+@operation("POST", "/api/accounts")
+async def create_account(ask: Ask, body: NewAccount) -> Account:
+    """Make an account, and any missing parents without caps."""
+    return account_view(
+        await accounts.create(ask.ledger, ask.actor, body.path, body.change(), task=body.task)
+    )
+
+
+@operation("GET", "/api/accounts")
+async def list_accounts(ask: Ask, query: AccountsQuery) -> Page[Account]:
+    """List an account and all under it, parents first."""
+
+    async def read(top: str, after: str | None, limit: int) -> tuple[list[Reply], str | None]:
+        if not query.children:
+            return await accounts.subtree(ask.ledger, top, after, limit, query.search)
+        if query.under or ask.actor.account:
+            return await accounts.children(ask.ledger, top, after, limit)
+        return await accounts.read_many(ask.ledger, [top]), None
+
+    return page_of(
+        await ask.ledger.page(ask.actor, query.under, query.cursor, query.limit, read), account_view
+    )
+
+
+@operation("GET", "/api/accounts/{path}")
+async def get_account(ask: Ask) -> Account:
+    """Show an account, with the settings in force on it."""
+    return account_view(await accounts.read(ask.ledger, ask.actor, ask.target))
+
+
+@operation("PATCH", "/api/accounts/{path}")
+async def update_account(ask: Ask, body: AccountPatch) -> Account:
+    """Change an account. Maps are merged, and null removes."""
+    return account_view(await accounts.update(ask.ledger, ask.actor, ask.target, body.change(body.state)))
+
+
+@operation("GET", "/api/me")
+async def get_me(ask: Ask) -> KeyHolder | Admin:
+    """Show the key's own account and role."""
+    if ask.actor.account is None:
+        return {"role": ask.actor.role, "path": None}
+    account = account_view(await accounts.read(ask.ledger, ask.actor, None))
+    return {**account, "role": ask.actor.role, "key_id": ask.actor.id}
+
+
+@operation("POST", "/api/outcomes")
+async def report_outcome(ask: Ask, body: NewOutcome) -> Account:
+    """Close a task and its sub-agents, with the task's outcome."""
+    return account_view(
+        await accounts.close_task(ask.ledger, ask.actor, body.account, body.outcome, body.value)
+    )

@@ -1,0 +1,116 @@
+"""Serves the operations over HTTP: authenticate, read, validate, run, answer."""
+
+import dataclasses
+import hashlib
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from gateway.api.operations import OPERATIONS, Ask, Operation, validate
+from gateway.errors import GatewayError, quoted
+from gateway.ledger import keys
+from gateway.ledger.authority import Actor
+from gateway.ledger.ledger import IDEMPOTENCY_MS, Ledger
+from gateway.ledger.names import parse_path
+from gateway.web import credential, has_left, json_response, read_body
+
+# Room for the largest stored content, with its escapes.
+BODY_BYTES_MAX = 16 * 1024 * 1024
+IDEMPOTENCY_KEY_CHARS_MAX = 255
+
+# A number with a fraction is read exactly, since it may be money.
+_decode = msgspec.json.Decoder(float_hook=Decimal).decode
+
+
+def parse_json(body: bytes) -> Any:
+    try:
+        return _decode(body.decode("utf-8-sig"))
+    except RecursionError:
+        raise GatewayError("invalid_request", "The body's JSON is nested too deeply.") from None
+    except (msgspec.MsgspecError, ValueError, ArithmeticError) as error:
+        raise GatewayError("invalid_request", f"The body is not valid JSON in UTF-8: {error}.") from None
+
+
+async def api_body(ledger: Ledger, request: web.Request) -> bytes:
+    settings = ledger.settings
+    return await read_body(
+        request, min(BODY_BYTES_MAX, settings.max_body_bytes), settings.client_timeout_seconds
+    )
+
+
+def _target(request: web.Request) -> str:
+    if "path" not in request.match_info:
+        return request.match_info.get("id", "")
+    try:
+        return parse_path(request.match_info["path"])
+    except ValueError as error:
+        raise GatewayError("invalid_request", f"{error}.", param="path") from None
+
+
+def _query(request: web.Request) -> dict[str, str]:
+    """Empty values count as absent. Only `by` may be repeated, and reads as a list with commas."""
+    query = {}
+    for name in request.query:
+        values = request.query.getall(name)
+        if len(values) > 1 and name != "by":
+            raise GatewayError("invalid_request", f"The query gives {quoted(name)} more than once.")
+        query[name] = ",".join(values)
+    return {name: value for name, value in query.items() if value.strip()}
+
+
+async def _with_idempotency(ledger: Ledger, actor: Actor, request: web.Request, body: bytes) -> Actor:
+    """The scripts replay the first answer; here the key is only tied to its first request."""
+    key = request.headers.get("Idempotency-Key", "").strip()
+    if not key:
+        return actor
+    if len(key) > IDEMPOTENCY_KEY_CHARS_MAX:
+        raise GatewayError(
+            "invalid_request", f"Idempotency-Key has over {IDEMPOTENCY_KEY_CHARS_MAX} characters."
+        )
+    once = hashlib.sha256(f"{actor.id} {key}".encode(errors="replace")).hexdigest()[:32]
+    fingerprint = hashlib.sha256(request.raw_path.encode(errors="replace") + b" " + body).digest()
+    name = ledger.store.shared_key(f"idempotency:{once}")
+    if await ledger.command("SET", name, fingerprint, "NX", "GET", "PX", IDEMPOTENCY_MS) not in (
+        None,
+        fingerprint,
+    ):
+        raise GatewayError("idempotency_key_reused", "This Idempotency-Key was used for a different request.")
+    return dataclasses.replace(actor, once=once)
+
+
+def _handler(operation: Operation, ledger: Ledger, is_stopping: Callable[[], bool]) -> Handler:
+    async def handle(request: web.Request) -> web.StreamResponse:
+        actor = await keys.authenticate(ledger, credential(request))
+        target, query = _target(request), _query(request)
+        arguments = {}
+        if operation.query:
+            arguments["query"] = validate(operation.query, query)
+        elif query:
+            raise GatewayError(
+                "invalid_request", f"This route takes no query, but got {quoted(next(iter(query)))}."
+            )
+        if operation.body:
+            body = await api_body(ledger, request)
+            data = parse_json(body) if body.strip() else {}
+            if not isinstance(data, dict):
+                raise GatewayError("invalid_request", "The body must be a JSON object.")
+            arguments["body"] = validate(operation.body, data)
+            if operation.method == "POST":
+                actor = await _with_idempotency(ledger, actor, request, body)
+        ask = Ask(ledger, actor, target, request, lambda: is_stopping() or has_left(request))
+        answer = await operation.handler(ask, **arguments)
+        if isinstance(answer, web.StreamResponse):
+            return answer
+        return json_response(answer, headers={"Cache-Control": "no-store"})
+
+    return handle
+
+
+def add_routes(app: web.Application, ledger: Ledger, is_stopping: Callable[[], bool]) -> None:
+    for operation in OPERATIONS:
+        path = operation.path.replace("{path}", "{path:.+}")
+        app.router.add_route(operation.method, path, _handler(operation, ledger, is_stopping))

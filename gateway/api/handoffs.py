@@ -1,0 +1,79 @@
+"""Handoffs."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from gateway.api.operations import Ask, operation
+from gateway.api.shapes import AccountQuery, AnyAmount, Duration, Page, Shape, Text, page_of
+from gateway.fields import Word
+from gateway.ledger import handoffs
+from gateway.ledger.handoff_views import Handoff, handoff_view
+from gateway.ledger.refusals import Reply
+
+WAIT_SECONDS_MAX = 600
+
+
+class HandoffsQuery(AccountQuery):
+    status: Annotated[Literal["open", "stopped", "approved", "denied", "resolved"], Word] | None = None
+
+
+class WaitQuery(Shape):
+    wait: Annotated[Duration, Field(le=WAIT_SECONDS_MAX)] = Field(
+        0, description="Seconds to wait for a decision."
+    )
+
+
+class Approval(Shape):
+    increase: AnyAmount = Field(
+        None, description="In the blocking cap's unit. By default the suggested increase."
+    )
+
+
+class Denial(Shape):
+    reason: Text | None = None
+
+
+class NewNote(Shape):
+    text: Text
+
+
+def _view(ask: Ask, described: Reply) -> Handoff:
+    return handoff_view(described, ask.ledger.base_url, ask.actor.account)
+
+
+@operation("GET", "/api/handoffs")
+async def list_handoffs(ask: Ask, query: HandoffsQuery) -> Page[Handoff]:
+    """List the handoffs that block an account or any under it, newest first."""
+    found = await ask.ledger.page(
+        ask.actor,
+        query.account,
+        query.cursor,
+        query.limit,
+        lambda top, before, limit: handoffs.under(ask.ledger, top, query.status, before, limit),
+    )
+    return page_of(found, lambda described: _view(ask, described))
+
+
+@operation("GET", "/api/handoffs/{id}")
+async def get_handoff(ask: Ask, query: WaitQuery) -> Handoff:
+    """Show a handoff, if asked once it has been decided."""
+    return _view(ask, await handoffs.wait(ask.ledger, ask.actor.account, ask.target, query.wait, ask.give_up))
+
+
+@operation("POST", "/api/handoffs/{id}/approve")
+async def approve_handoff(ask: Ask, body: Approval) -> Handoff:
+    """Raise the blocking cap once (a periodic one for this window only), or fund the blocking balance."""
+    return _view(ask, await handoffs.approve(ask.ledger, ask.actor, ask.target, body.increase))
+
+
+@operation("POST", "/api/handoffs/{id}/deny")
+async def deny_handoff(ask: Ask, body: Denial) -> Handoff:
+    """Refuse more budget. Nobody is called again until the cap or its window changes."""
+    return _view(ask, await handoffs.deny(ask.ledger, ask.actor, ask.target, body.reason))
+
+
+@operation("POST", "/api/handoffs/{id}/notes")
+async def add_note(ask: Ask, body: NewNote) -> Handoff:
+    """Leave a note for the person who decides."""
+    return _view(ask, await handoffs.add_note(ask.ledger, ask.actor, ask.target, body.text))

@@ -1,0 +1,75 @@
+"""An operation is a typed function. Its annotations validate the request and make the OpenAPI document."""
+
+import inspect
+import typing
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from aiohttp import web
+from pydantic import BaseModel, ValidationError
+
+from gateway.errors import GatewayError
+from gateway.fields import explain
+from gateway.ledger.authority import Actor
+from gateway.ledger.ledger import Ledger
+
+Model = TypeVar("Model", bound=BaseModel)
+Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
+
+
+@dataclass(frozen=True)
+class Ask:
+    """One request to an operation. `target` is the path or id in its address."""
+
+    ledger: Ledger
+    actor: Actor
+    target: str = ""
+    # Only operations that read their own body or headers use this; the console calls the others without it.
+    request: web.Request | None = None
+    give_up: Callable[[], bool] = field(default=lambda: False)
+
+    @property
+    def http(self) -> web.Request:
+        assert self.request is not None
+        return self.request
+
+
+@dataclass(frozen=True)
+class Operation:
+    method: str
+    path: str
+    handler: Callable[..., Awaitable[Any]]
+    query: type[BaseModel] | None
+    body: type[BaseModel] | None
+    answer: Any
+    # OpenAPI fields for what the annotations can't say, such as a body that isn't JSON.
+    extra: Mapping[str, Any]
+
+    @property
+    def summary(self) -> str:
+        return inspect.getdoc(self.handler) or ""
+
+
+OPERATIONS: list[Operation] = []
+
+
+def operation(method: str, path: str, **extra: Any) -> Callable[[Handler], Handler]:
+    """Registers `handler(ask, query: Model, body: Model) -> answer`; `query` and `body` are optional."""
+
+    def register(handler: Handler) -> Handler:
+        hints = typing.get_type_hints(handler)
+        OPERATIONS.append(
+            Operation(method, path, handler, hints.get("query"), hints.get("body"), hints["return"], extra)
+        )
+        return handler
+
+    return register
+
+
+def validate(model: type[Model], data: object) -> Model:
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        message, param = explain(error)
+        raise GatewayError("invalid_request", message, param=param or None) from None

@@ -1,0 +1,111 @@
+"""The web application of one worker: its routes, and the one place where errors become answers."""
+
+import asyncio
+
+import structlog
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from gateway import api, console, metrics
+from gateway.amounts import NANOS_PER_CREDIT
+from gateway.errors import GatewayError, quoted
+from gateway.ledger.ledger import Ledger
+from gateway.ledger.names import is_same_secret
+from gateway.pricing.routes import Router
+from gateway.proxy import routes as model_routes
+from gateway.proxy.call import Proxy
+from gateway.web import credential, json_response
+
+log = structlog.get_logger()
+
+
+def _error_response(request: web.Request, error: GatewayError) -> web.Response:
+    metrics.REFUSALS.labels(error.code).inc()
+    resource = request.match_info.route.resource
+    # The route's pattern, since a path or a message may hold what a caller wrote.
+    log.info("refused", code=error.code, method=request.method, route=resource and resource.canonical)
+    is_anthropic = request.path.startswith("/v1/messages") or "anthropic-version" in request.headers
+    return json_response(
+        error.anthropic_body() if is_anthropic else error.openai_body(), error.status, error.headers
+    )
+
+
+def _no_route(request: web.Request, error: web.HTTPException) -> GatewayError:
+    if isinstance(error, web.HTTPMethodNotAllowed):
+        allowed = ", ".join(sorted(error.allowed_methods))
+        return GatewayError("method_not_allowed", f"This route takes {allowed}.", headers={"Allow": allowed})
+    hint = "Model routes start with /v1, and /api/openapi.json lists the rest."
+    return GatewayError("not_found", f"There is no route {quoted(request.path)}. {hint}")
+
+
+class Gateway:
+    def __init__(self, ledger: Ledger, router: Router) -> None:
+        self.ledger = ledger
+        self.is_stopping = False
+        self.requests_in_flight = 0
+        self.proxy = Proxy(ledger, router, lambda: self.is_stopping)
+
+        @web.middleware
+        async def answer(request: web.Request, handler: Handler) -> web.StreamResponse:
+            return await self._answer(request, handler)
+
+        self.app = web.Application(middlewares=[answer])
+        self.app.router.add_get("/healthz", self._healthz)
+        self.app.router.add_get("/readyz", self._readyz)
+        self.app.router.add_get("/metrics", self._metrics)
+        model_routes.add_routes(self.app, self.proxy)
+        console.add_routes(self.app, ledger)
+        api.add_routes(self.app, ledger, lambda: self.is_stopping)
+
+    async def _answer(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        self.requests_in_flight += 1
+        try:
+            response = await handler(request)
+        except GatewayError as error:
+            response = _error_response(request, error)
+        except (web.HTTPNotFound, web.HTTPMethodNotAllowed) as error:
+            response = _error_response(request, _no_route(request, error))
+        except web.HTTPException:
+            raise
+        except Exception:
+            log.exception("bug")
+            if request.writer.output_size and request.transport:
+                # Part of an answer has gone, so only a broken connection can still say that it failed.
+                request.transport.abort()
+            response = _error_response(
+                request, GatewayError("internal_error", "The gateway failed; its log says how.")
+            )
+        finally:
+            self.requests_in_flight -= 1
+        if not response.prepared:
+            if (request_id := request.headers.get("x-request-id")) and request_id.isascii():
+                response.headers.setdefault("x-request-id", request_id)
+            if self.is_stopping:
+                response.force_close()
+        return response
+
+    async def _healthz(self, _: web.Request) -> web.Response:
+        return json_response({"status": "ok"})
+
+    async def _readyz(self, _: web.Request) -> web.Response:
+        if self.is_stopping:
+            return json_response({"status": "stopping"}, 503)
+        is_ready = await self.ledger.store.is_ready()
+        return json_response({"status": "ok" if is_ready else "ledger_unavailable"}, 200 if is_ready else 503)
+
+    async def publish_gauges(self) -> None:
+        calls = self.proxy.calls
+        metrics.OPEN_HOLDS.set(len(calls.open))
+        metrics.HELD_CREDITS.set(sum(hold.held[0] for hold in calls.open.values()) / NANOS_PER_CREDIT)
+        metrics.WAITING_CALLS.set(self.proxy.holder.waiting.used)
+        metrics.PENDING_SETTLEMENTS.set(len(calls.pending))
+
+    async def _metrics(self, request: web.Request) -> web.Response:
+        token = self.ledger.settings.metrics_token
+        if token and not is_same_secret(credential(request), token.get_secret_value()):
+            raise GatewayError("invalid_api_key", "/metrics takes the metrics_token as a bearer token.")
+        await self.publish_gauges()
+        return web.Response(
+            body=await asyncio.to_thread(metrics.render), headers={"Content-Type": CONTENT_TYPE_LATEST}
+        )

@@ -1,0 +1,1 @@
+"""Keeping the books: the audit, the archive, backups and reports."""

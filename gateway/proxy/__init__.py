@@ -1,0 +1,1 @@
+"""The model routes under /v1. `call.py` has one call from top to bottom."""

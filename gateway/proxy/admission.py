@@ -1,0 +1,37 @@
+"""Bounds on what calls may occupy in one process, shared so that one caller's flood leaves room for others."""
+
+from gateway.errors import GatewayError
+from gateway.ledger.names import Proof
+
+# A key may take as much as is still free, so half at most; a tree four times that, so four fifths at most.
+TREE_SHARE = 4
+
+
+class FairShare:
+    def __init__(self, limit: int, what: str, setting: str) -> None:
+        self.limit = limit
+        self.used = 0
+        self._what = what
+        self._setting = setting
+        self._by_holder: dict[str, int] = {}
+
+    def take(self, proof: Proof, amount: int = 1) -> None:
+        free, by_holder = self.limit - self.used, self._by_holder
+        by_key, by_tree = by_holder.get(proof.id, 0), by_holder.get(proof.tag, 0)
+        if amount > free:
+            message = f"The gateway is at its limit of {self._what} ({self._setting}). Try again shortly."
+            raise GatewayError("overloaded", message, headers={"Retry-After": "1"})
+        if by_key >= free or by_tree >= free * TREE_SHARE:
+            message = (
+                f"This key or its tree has its full share of {self._what} ({self._setting}). "
+                "Try again shortly."
+            )
+            raise GatewayError("too_many_calls", message, headers={"Retry-After": "1"})
+        by_holder[proof.id], by_holder[proof.tag] = by_key + amount, by_tree + amount
+        self.used += amount
+
+    def give_back(self, proof: Proof, amount: int = 1) -> None:
+        self.used -= amount
+        for holder in (proof.id, proof.tag):
+            if left := self._by_holder.pop(holder, 0) - amount:
+                self._by_holder[holder] = left

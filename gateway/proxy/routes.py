@@ -1,0 +1,114 @@
+"""The routes under /v1: the metered ones, those that cost nothing, and the refusal of all others."""
+
+import functools
+import re
+from typing import Any
+
+from aiohttp import web
+
+from gateway.dialects import DIALECTS, Dialect, Request
+from gateway.errors import GatewayError, quoted
+from gateway.ledger import keys
+from gateway.ledger.refusals import error_for
+from gateway.pricing.routes import Route
+from gateway.proxy import stored
+from gateway.proxy.call import Proxy
+from gateway.proxy.holder import Call, spellings
+from gateway.web import json_response
+
+_RESPONSE_ID = re.compile(r"[A-Za-z0-9_=:-][A-Za-z0-9_=:.-]{0,511}")
+
+
+def _model_view(name: str, route: Route) -> dict[str, object]:
+    # The fields of both OpenAI's and Anthropic's listings.
+    return {
+        "id": name,
+        "object": "model",
+        "type": "model",
+        "display_name": name,
+        "owned_by": route.provider.name,
+        "created": 0,
+        "created_at": "1970-01-01T00:00:00Z",
+    }
+
+
+async def _list_models(proxy: Proxy, request: web.Request) -> web.Response:
+    proof = proxy.callers.proof(request)
+    listed = [(name, route) for name, routes in proxy.router.listed().items() for route in routes]
+    _, allowed = await keys.check_proof(
+        proxy.ledger, proof, [spellings(route, name) for name, route in listed]
+    )
+    models: dict[str, dict[str, object]] = {}
+    for (name, route), may_call in zip(listed, allowed, strict=True):
+        if may_call:
+            models.setdefault(name, _model_view(name, route))
+    return json_response({"object": "list", "data": list(models.values()), "has_more": False})
+
+
+async def _allowed_route(proxy: Proxy, call: Call, routes: list[Route]) -> Route:
+    actor, allowed = await keys.check_proof(
+        proxy.ledger, call.proof, [spellings(route, call.model) for route in routes]
+    )
+    if call.continues and not actor.sees(call.continues):
+        raise error_for({"refused": "foreign_response"}, "")
+    if True not in allowed:
+        raise error_for({"refused": "model_not_allowed", "account": actor.account, "model": call.model}, "")
+    return routes[allowed.index(True)]
+
+
+async def _get_model(proxy: Proxy, request: web.Request) -> web.Response:
+    call = Call(
+        request, DIALECTS["/chat/completions"], proxy.callers.proof(request), request.match_info["name"]
+    )
+    await proxy.callers.authenticate(call.proof)
+    return json_response(
+        _model_view(call.model, await _allowed_route(proxy, call, list(proxy.router.resolve(call.model))))
+    )
+
+
+async def _count(proxy: Proxy, dialect: Dialect, path: str, request: web.Request) -> web.StreamResponse:
+    async def serve(call: Call, parsed: Request) -> web.StreamResponse:
+        previous = await proxy.previous_response(call, parsed)
+        route = await _allowed_route(proxy, call, list(await proxy.routes(call, previous)))
+        return await proxy.upstream.fetch(route, path, dialect.count_body(parsed, route), request)
+
+    return await proxy.admit(dialect, request, serve)
+
+
+async def _stored_response(proxy: Proxy, suffix: str, request: web.Request) -> web.Response:
+    actor, response_id = (
+        await proxy.callers.authenticate(proxy.callers.proof(request)),
+        request.match_info["id"],
+    )
+    response = await stored.recall(proxy.ledger, response_id) if _RESPONSE_ID.fullmatch(response_id) else None
+    if response is None or not actor.sees(response.account):
+        raise GatewayError("not_found", f"This key's account has no response {quoted(response_id)}.")
+    route, path = proxy.router.resolve(response.route)[0], f"/responses/{response_id}{suffix}"
+    return await proxy.upstream.fetch(route, path, None, request, request.method, request.query_string)
+
+
+async def _unmetered(request: web.Request) -> web.Response:
+    if request.headers.get("Upgrade", "").lower() == "websocket":
+        raise GatewayError("websocket_unsupported", "Farebox does not meter WebSockets. Use HTTP.")
+    metered = ", ".join(f"/v1{path}" for path in DIALECTS)
+    message = (
+        f"Farebox does not meter {request.method} {quoted(request.path)}, so it does not pass it on. "
+        f"It takes POST on {metered}."
+    )
+    raise GatewayError("not_found", message)
+
+
+def add_routes(app: web.Application, proxy: Proxy) -> None:
+    def add(method: str, path: str, handler: Any, *arguments: Any) -> None:
+        app.router.add_route(method, "/v1" + path, functools.partial(handler, *arguments))
+
+    for dialect in DIALECTS.values():
+        add("POST", dialect.path, proxy.handle, dialect)
+        if dialect.count_path:
+            add("POST", dialect.count_path, _count, proxy, dialect, dialect.count_path)
+    add("GET", "/models", _list_models, proxy)
+    add("GET", "/models/{name:.+}", _get_model, proxy)
+    add("GET", "/responses/{id}", _stored_response, proxy, "")
+    add("DELETE", "/responses/{id}", _stored_response, proxy, "")
+    add("GET", "/responses/{id}/input_items", _stored_response, proxy, "/input_items")
+    add("*", "/{rest:.*}", _unmetered)

@@ -1,0 +1,227 @@
+"""Connections to providers, and which of their routes are worth trying."""
+
+import asyncio
+import hashlib
+import ssl
+import time
+import urllib.request
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+from aiohttp import web
+from cachetools import LRUCache
+from multidict import CIMultiDict
+from yarl import URL
+
+from gateway.errors import GatewayError
+from gateway.pricing.routes import Route
+
+CONNECT_SECONDS = 10
+COUNT_SECONDS = 10
+# Servers drop idle connections after as little as five seconds. A call sent on one as it drops can't be
+# told from a call that was lost halfway, and is charged in full, so this side lets go first.
+KEEP_ALIVE_SECONDS = 4
+FREE_ANSWER_BYTES_MAX = 64 * 1024 * 1024
+# After this many failures in a row a route is tried last, for a while.
+FAILURES_TO_SKIP = 3
+SKIP_SECONDS = 30
+REMEMBERED_MAX = 4_096
+# These never reached the provider.
+NOT_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
+
+# Anything else stays behind: a client's organisation or project header would move the bill.
+_FORWARDED = frozenset(
+    {"anthropic-version", "anthropic-beta", "openai-beta", "session-id", "thread-id", "user-agent"}
+    | {"traceparent", "tracestate", "x-request-id", "x-client-request-id", "x-correlation-id"}
+)
+_RETURNED = frozenset(
+    {
+        "content-type",
+        "cache-control",
+        "retry-after",
+        "retry-after-ms",
+        "x-should-retry",
+        "openai-processing-ms",
+    }
+    | {"openai-model", "openai-version", "x-request-id", "request-id", "apim-request-id", "traceresponse"}
+)
+_ANTHROPIC_VERSION = "2023-06-01"
+_ACCOUNT_FAULTS = (
+    b"insufficient_quota",
+    b"credit balance is too low",
+    b"billing_hard_limit",
+    b"API_KEY_INVALID",
+    b"API key not valid",
+    b"Incorrect API key",
+    b"specified API usage limits",
+)
+
+
+def returned_headers(answer: aiohttp.ClientResponse) -> CIMultiDict[str]:
+    return CIMultiDict(
+        [
+            header
+            for header in answer.headers.items()
+            if header[0].lower() in _RETURNED and header[1].isascii()
+        ]
+    )
+
+
+def provider_fault(route: Route, answer: aiohttp.ClientResponse, body: bytes) -> GatewayError | None:
+    """For an error status: the gateway's own error, where the provider's isn't fit to pass on."""
+    provider, status = route.provider, answer.status
+    # OpenRouter's 403 is about the prompt.
+    denied = status in (401, 402) or (status == 403 and provider.kind != "openrouter")
+    if denied or (status in (400, 429) and any(sign in body for sign in _ACCOUNT_FAULTS)):
+        message = (
+            f"The provider {provider.name} refused the gateway's own credentials or credit (status "
+            f"{status}). "
+            "Your key and budget are not at fault: tell whoever runs the gateway."
+        )
+        return GatewayError("provider_account_error", message, headers={"x-should-retry": "false"})
+    if status < 400 or body.lstrip()[:1] == b"<":
+        retry = {"Retry-After": answer.headers["Retry-After"]} if "Retry-After" in answer.headers else None
+        message = (
+            f"The provider {provider.name} answered with status {status} and something other than its "
+            "API's JSON."
+        )
+        return GatewayError("provider_error", message, headers=retry)
+    return None
+
+
+def without_secret(route: Route, data: bytes) -> bytes:
+    secret = route.provider.secret
+    return data.replace(secret.encode(), b"[the provider's key]") if secret else data
+
+
+def unreachable(route: Route, error: BaseException) -> GatewayError:
+    message = (
+        f"The provider {route.provider.name} could not be reached ({type(error).__name__}). "
+        "Nothing was charged."
+    )
+    return GatewayError("provider_unreachable", message)
+
+
+class Upstream:
+    def __init__(self, silence_seconds: float) -> None:
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=silence_seconds),
+        )
+        self._targets: dict[tuple[Route, str], tuple[URL, dict[str, Any]]] = {}
+        self._trust: dict[Path, ssl.SSLContext] = {}
+        self._failures: dict[str, tuple[int, float]] = {}
+        # A refused agent often sends the same request again.
+        self._counts: LRUCache[bytes, bytes] = LRUCache(REMEMBERED_MAX)
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    def forget_routes(self) -> None:
+        for remembered in (self._targets, self._trust, self._failures):
+            remembered.clear()
+
+    def _target(self, route: Route, path: str) -> tuple[URL, dict[str, Any]]:
+        url, ca_file = URL(route.url(path)), route.provider.ca_file
+        options: dict[str, Any] = {"allow_redirects": False}
+        # Read once here: aiohttp's trust_env would do it, in a thread, for every call.
+        proxies = urllib.request.getproxies()
+        proxy = proxies.get(url.scheme) or proxies.get("all")
+        if (
+            proxy
+            and not urllib.request.proxy_bypass(url.host_port_subcomponent or "")
+            and route.provider.name != "simulated"
+        ):
+            options["proxy"] = proxy if "://" in proxy else f"http://{proxy}"
+        if ca_file:
+            options["ssl"] = self._trust[ca_file] = self._trust.get(ca_file) or ssl.create_default_context(
+                cafile=ca_file
+            )
+        if len(self._targets) >= REMEMBERED_MAX:
+            self._targets.clear()
+        self._targets[route, path] = url, options
+        return url, options
+
+    async def send(
+        self,
+        route: Route,
+        path: str,
+        body: bytes | None,
+        client: web.Request,
+        method: str = "POST",
+        query: str = "",
+    ) -> aiohttp.ClientResponse:
+        url, options = self._targets.get((route, path)) or self._target(route, path)
+        headers = CIMultiDict(
+            [
+                header
+                for header in client.headers.items()
+                if header[0].lower() in _FORWARDED and header[1].isascii()
+            ]
+        )
+        headers.update(route.provider.headers)
+        headers["Content-Type"] = "application/json"
+        if path.startswith("/messages"):
+            headers.setdefault("anthropic-version", _ANTHROPIC_VERSION)
+        return await self._session.request(
+            method, url.extend_query(query) if query else url, data=body, headers=headers, **options
+        )
+
+    async def fetch(
+        self,
+        route: Route,
+        path: str,
+        body: bytes | None,
+        client: web.Request,
+        method: str = "POST",
+        query: str = "",
+    ) -> web.Response:
+        """A request that costs nothing, with its whole answer."""
+        data = bytearray()
+        try:
+            async with await self.send(route, path, body, client, method, query) as answer:
+                async for chunk in answer.content.iter_any():
+                    data += chunk
+                    if len(data) > FREE_ANSWER_BYTES_MAX:
+                        raise GatewayError(
+                            "provider_error",
+                            f"The provider's answer is over {FREE_ANSWER_BYTES_MAX:,} bytes.",
+                        )
+        except (aiohttp.ClientError, OSError) as error:
+            raise unreachable(route, error) from None
+        if answer.status >= 300 and (fault := provider_fault(route, answer, bytes(data))):
+            raise fault
+        shown = without_secret(route, bytes(data)) if answer.status >= 300 else bytes(data)
+        return web.Response(body=shown, status=answer.status, headers=returned_headers(answer))
+
+    async def count(self, route: Route, path: str, body: bytes, client: web.Request) -> bytes | None:
+        """The provider's count of a prompt, or None if it gives none in time."""
+        name = hashlib.sha256(route.name.encode() + body).digest()
+        if name not in self._counts:
+            try:
+                async with asyncio.timeout(COUNT_SECONDS):
+                    answer = await self.fetch(route, path, body, client)
+            except (GatewayError, TimeoutError):
+                return None
+            if answer.status != 200 or not isinstance(answer.body, bytes) or len(answer.body) > 1_000:
+                return None
+            self._counts[name] = answer.body
+        return self._counts[name]
+
+    def in_order(self, routes: Sequence[Route]) -> Sequence[Route]:
+        """The routes of an alias, with those that keep failing last."""
+        now = time.monotonic()
+
+        def is_skipped(route: Route) -> bool:
+            failures, last = self._failures.get(route.name, (0, 0.0))
+            return failures >= FAILURES_TO_SKIP and now - last < SKIP_SECONDS
+
+        return sorted(routes, key=is_skipped)
+
+    def note_result(self, route: Route, *, failed: bool) -> None:
+        failures, _ = self._failures.pop(route.name, (0, 0.0))
+        if failed:
+            self._failures[route.name] = failures + 1, time.monotonic()

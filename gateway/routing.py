@@ -1,0 +1,27 @@
+"""Builds the router from the settings, the environment and the saved catalogue."""
+
+import os
+
+from gateway.paths import DataDir
+from gateway.pricing.catalogue import load_catalogue
+from gateway.pricing.config import ModelsConfig
+from gateway.pricing.routes import Router, providers_from_environment
+from gateway.settings import ConfigError, Settings
+from gateway.simulated import with_demo_model
+
+
+def is_simulated(settings: Settings) -> bool:
+    return not settings.providers and not providers_from_environment(os.environ)
+
+
+def build_router(settings: Settings, simulated_url: str = "http://127.0.0.1/v1") -> Router:
+    """`simulated_url` is used only if no provider is named anywhere."""
+    config: ModelsConfig = settings.model_copy(
+        update={"providers": settings.providers or providers_from_environment(os.environ)}
+    )
+    if is_simulated(settings):
+        config = with_demo_model(config, simulated_url)
+    try:
+        return Router(config, load_catalogue(DataDir(settings.data_dir).catalogue), os.environ)
+    except ValueError as error:
+        raise ConfigError(str(error)) from None

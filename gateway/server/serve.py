@@ -1,0 +1,118 @@
+"""Start-up: claims the data directory, the port and the store, then runs the workers."""
+
+import contextlib
+import fcntl
+import os
+import resource
+import secrets
+import socket
+from pathlib import Path
+from typing import IO
+
+import uvloop
+from pydantic import SecretStr
+
+from gateway.ledger.ledger import Ledger
+from gateway.logs import configure_logs
+from gateway.notify import check_webhooks
+from gateway.paths import DataDir
+from gateway.routing import build_router
+from gateway.server.launch import Launch
+from gateway.server.supervisor import Supervisor
+from gateway.server.welcome import welcome
+from gateway.server.worker import BACKLOG, Worker, open_store
+from gateway.settings import TOKEN_CHARS_MIN, ConfigError, Settings, load_settings
+from gateway.store.private import PrivateStore
+from gateway.store.servers import StoreUnusable
+
+# Each call takes two sockets, and many systems start a process with room for 1,024.
+OPEN_FILES_WANTED = 65_536
+
+
+def _claim(data: DataDir) -> IO[str]:
+    try:
+        data.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = data.lock.open("a")
+    except OSError as error:
+        raise ConfigError(f"Can't use the data directory {data.root}: {error.strerror}.") from error
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        lock.close()
+        message = (
+            f"Another Farebox server is already using the data directory {data.root}. Stop it, "
+            "or pass another --data-dir."
+        )
+        raise ConfigError(message) from None
+    return lock
+
+
+def _admin_token(path: Path) -> SecretStr:
+    if not path.exists() or not path.stat().st_size:
+        with open(path, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(f"fb-admin-{secrets.token_hex(24)}\n")
+    token = path.read_text("utf-8-sig").strip()
+    if len(token) < TOKEN_CHARS_MIN:
+        raise ConfigError(f"The admin token in {path} is too short. Delete the file to have a new one made.")
+    return SecretStr(token)
+
+
+def _listen(settings: Settings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        return socket.create_server((settings.host, settings.port), family=family, backlog=BACKLOG)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise ConfigError(
+            f"Can't listen on {settings.host}:{settings.port}: {cause}. Pass another --port or --host."
+        ) from error
+
+
+def _raise_open_files_limit() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        wanted = OPEN_FILES_WANTED if hard == resource.RLIM_INFINITY else min(hard, OPEN_FILES_WANTED)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+async def _serve(config: Path | None, flags: dict[str, object], written: Settings) -> None:
+    data = DataDir(written.data_dir)
+    async with contextlib.AsyncExitStack() as stack:
+        stack.enter_context(_claim(data))
+        listener = stack.enter_context(_listen(written))
+        chosen = {
+            "port": listener.getsockname()[1],
+            "admin_token": written.admin_token or _admin_token(data.admin_token),
+        }
+        if written.redis_url is None:
+            private = PrivateStore(data.store)
+            stack.push_async_callback(private.stop)
+            chosen["redis_url"] = SecretStr(await private.start())
+        settings = written.model_copy(update=chosen)
+        launch, store = Launch(config, flags, settings, written.redis_url is None), open_store(settings)
+        stack.push_async_callback(store.close)
+        await store.open()
+        greeting = await welcome(Ledger(store, settings), token_in_file=written.admin_token is None)
+
+        async def on_ready() -> None:
+            data.url.write_text(settings.listening_url + "\n")
+            stack.callback(data.url.unlink, missing_ok=True)
+            print(greeting, flush=True)
+
+        if settings.workers == 1:
+            await Worker(launch).run(listener, on_ready)
+        else:
+            await Supervisor(launch, listener).run(on_ready)
+
+
+def serve(config: Path | None, flags: dict[str, object]) -> None:
+    """Runs until it is signalled. Raises ConfigError if it can't start."""
+    settings = load_settings(config, **flags)
+    build_router(settings)
+    check_webhooks(settings)
+    configure_logs(settings.log_level)
+    _raise_open_files_limit()
+    try:
+        uvloop.run(_serve(config, flags, settings))
+    except StoreUnusable as error:
+        raise ConfigError(str(error)) from error

@@ -1,0 +1,82 @@
+"""A simulated provider on loopback, for trying Farebox without one. It speaks OpenAI's chat API."""
+
+import asyncio
+import itertools
+import secrets
+import time
+from typing import Any
+
+import orjson
+from aiohttp import web
+
+from gateway.amounts import ceil_div
+from gateway.pricing.config import AliasConfig, ModelsConfig, PriceConfig, ProviderConfig
+
+NAME = "simulated"
+MODEL = "demo"
+_ANSWER = (
+    "[simulated] This answer comes from the simulated provider in Farebox, not from a model. "
+    "No real money was spent, but the call was held, metered and charged like any other. "
+    "Set OPENAI_API_KEY or write a config to reach a real provider."
+)
+_WORDS = _ANSWER.split()
+_SECONDS_PER_WORD = 0.005
+_BYTES_PER_TOKEN = 4
+
+
+async def _chat(request: web.Request) -> web.StreamResponse:
+    body = await request.content.read()
+    asked = orjson.loads(body)
+    limit = asked.get("max_completion_tokens") or asked.get("max_tokens") or len(_WORDS)
+    words = [word + " " for word in _WORDS[:limit]]
+    finish, choices = "length" if limit < len(_WORDS) else "stop", range(asked.get("n") or 1)
+    inputs, outputs = ceil_div(len(body), _BYTES_PER_TOKEN), len(words) * len(choices)
+    # Inline images are bounded by their type, not by their bytes.
+    inputs = min(inputs, 1_000) if b";base64," in body else inputs
+    usage = {"prompt_tokens": inputs, "completion_tokens": outputs, "total_tokens": inputs + outputs}
+    head = {
+        "id": f"chatcmpl-simulated-{secrets.token_hex(6)}",
+        "created": int(time.time()),
+        "model": asked["model"],
+    }
+    if not asked.get("stream"):
+        message = {"role": "assistant", "content": "".join(words).strip()}
+        answers = [{"index": index, "message": message, "finish_reason": finish} for index in choices]
+        return web.json_response({**head, "object": "chat.completion", "choices": answers, "usage": usage})
+
+    stream = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+    await stream.prepare(request)
+
+    async def send(**fields: Any) -> None:
+        await stream.write(
+            b"data: %s\n\n" % orjson.dumps({**head, "object": "chat.completion.chunk", **fields})
+        )
+
+    deltas = [{"role": "assistant", "content": ""}, *({"content": word} for word in words), {}]
+    for delta, index in itertools.product(deltas, choices):
+        await send(choices=[{"index": index, "delta": delta, "finish_reason": None if delta else finish}])
+        await asyncio.sleep(_SECONDS_PER_WORD)
+    await send(choices=[], usage=usage)
+    await stream.write_eof(b"data: [DONE]\n\n")
+    return stream
+
+
+async def start() -> tuple[web.AppRunner, str]:
+    """Returns the running server and its base URL."""
+    app = web.Application()
+    app.router.add_post("/v1/chat/completions", _chat)
+    runner = web.AppRunner(app, access_log=None)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    return runner, f"http://127.0.0.1:{runner.addresses[0][1]}/v1"
+
+
+def with_demo_model(config: ModelsConfig, base_url: str) -> ModelsConfig:
+    route = f"{NAME}/{MODEL}"
+    price = {"input": "2.50", "output": "10", "context_window": 128_000, "max_output_tokens": 4_096}
+    return ModelsConfig(
+        providers={NAME: ProviderConfig(kind="compatible", base_url=base_url, apis=["chat"])},
+        prices={route: PriceConfig.model_validate(price), **config.prices},
+        models={MODEL: AliasConfig(routes=[route]), **config.models},
+        allowances=config.allowances,
+    )

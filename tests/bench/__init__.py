@@ -1,0 +1,1 @@
+"""Benchmarks. Each module runs as `python -m tests.bench.NAME` and prints what it measured."""

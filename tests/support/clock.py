@@ -1,0 +1,32 @@
+"""A store whose scripts see Redis's clock moved forward, for windows and expiries that can't be waited for."""
+
+import functools
+import time
+
+from gateway.store.scripts import make_script
+from gateway.store.store import Store
+
+_NOW = "local NOW = "
+
+
+@functools.lru_cache(maxsize=4096)
+def _shifted(script, key):
+    assert script.source.count(_NOW) == 1
+    return make_script(
+        script.name, script.source.replace(_NOW, f'{_NOW}(redis.call("GET", "{key}") or 0) + ')
+    )
+
+
+class ShiftedStore(Store):
+    _offset_ms = 0
+
+    async def run(self, script, tag, context, request):
+        return await super().run(_shifted(script, self.shared_key("clock")), tag, context, request)
+
+    async def advance(self, seconds):
+        self._offset_ms += round(seconds * 1000)
+        await self.command("SET", self.shared_key("clock"), self._offset_ms)
+
+    async def jump_to(self, moment):
+        """`moment` is a datetime in the future; the clock runs on from it."""
+        await self.advance(moment.timestamp() - time.time() - self._offset_ms / 1000)
