@@ -84,7 +84,7 @@ async def _stored_response(proxy: Proxy, suffix: str, request: web.Request) -> w
     if response is None or not actor.sees(response.account):
         raise GatewayError("not_found", f"This key's account has no response {quoted(response_id)}.")
     route, path = proxy.router.resolve(response.route)[0], f"/responses/{response_id}{suffix}"
-    return await proxy.upstream.fetch(route, path, None, request, request.method, request.query_string)
+    return await proxy.upstream.fetch(route, path, None, request, request.method, request.query)
 
 
 async def _unmetered(request: web.Request) -> web.Response:

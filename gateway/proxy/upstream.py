@@ -5,7 +5,7 @@ import hashlib
 import ssl
 import time
 import urllib.request
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -152,7 +152,7 @@ class Upstream:
         body: bytes | None,
         client: web.Request,
         method: str = "POST",
-        query: str = "",
+        query: Mapping[str, str] | None = None,
     ) -> aiohttp.ClientResponse:
         url, options = self._targets.get((route, path)) or self._target(route, path)
         headers = CIMultiDict(
@@ -177,7 +177,7 @@ class Upstream:
         body: bytes | None,
         client: web.Request,
         method: str = "POST",
-        query: str = "",
+        query: Mapping[str, str] | None = None,
     ) -> web.Response:
         """A request that costs nothing, with its whole answer."""
         data = bytearray()

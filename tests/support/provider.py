@@ -87,6 +87,11 @@ class Provider:
             max_output_tokens = 64000
         """
 
+    def config_as(self, kind):
+        """TOML for this provider as one of a real kind, priced by the catalogue."""
+        address = f'base_url = "{self.url}"\napi_key_env = "SIM_PROVIDER_KEY"'
+        return f'\n[providers.{kind}]\nkind = "{kind}"\n{address}\n'
+
     def script(self, *handlers):
         """Queues `async handler(request, seen)`, one for each of the next requests."""
         self._scripts.extend(handlers)
