@@ -1,0 +1,199 @@
+"""The audit: rebuilds every figure from the checkpoint, the journal and the open holds, while traffic runs.
+
+Records are read in slices, each with the journal's length at that instant, and are compared when the replay
+has come exactly that far.
+"""
+
+import asyncio
+import itertools
+from collections import Counter
+from collections.abc import AsyncIterator, Iterable, Iterator
+from dataclasses import dataclass, field
+
+import msgspec
+
+from gateway.amounts import RESOURCES
+from gateway.books.audit_checks import OpenOrders, Record, check_account, check_held, differ, holds_by_account
+from gateway.books.history import read_checkpoint, read_entries, read_tree
+from gateway.books.pins import pinned
+from gateway.books.raw import run_raw, unpack
+from gateway.books.replay import Entry, Figures, Replay, Totals
+from gateway.ledger.ledger import Ledger
+from gateway.ledger.names import covers, tag_of
+
+# Redis serves nobody else during a script, nor this process while it works through a slice.
+RECORDS_PER_SLICE = 100
+ENTRIES_PER_SLICE = 500
+# Accounts that showed something held are read again with the open holds, this many at a time.
+HOLDERS_PER_RUN_MAX = 2_000
+# One fault can spoil many figures, and a person reads the list.
+PROBLEMS_MAX = 200
+# What a record that isn't in the stored format raises.
+_MALFORMED = (msgspec.DecodeError, LookupError, TypeError, ValueError, AttributeError)
+
+
+@dataclass
+class Findings:
+    problems: list[str] = field(default_factory=list)
+    trees: int = 0
+    accounts: int = 0
+    entries: int = 0
+
+    def add(self, problems: Iterable[str]) -> None:
+        for problem in problems:
+            if len(self.problems) < PROBLEMS_MAX and problem not in self.problems:
+                self.problems.append(problem)
+
+
+class _TreeAudit:
+    """Looks at the accounts under `top`, and says nothing about any other."""
+
+    def __init__(self, ledger: Ledger, top: str, tree: Record, totals: Totals, findings: Findings) -> None:
+        self._ledger, self._top, self._tag, self._findings = ledger, top, tag_of(top), findings
+        self._is_whole = "/" not in top
+        self._replay = Replay(top, totals)
+        self._seq: int = tree["archived"]
+        self._orders = OpenOrders()
+        self._holders: set[str] = set()
+        # What the accounts read so far own, kept up to date from the journal, and the last of them.
+        self._owned: Counter[str] = Counter()
+        self._read_through = ""
+
+    async def run(self) -> None:
+        async for _, orders in self._slices("orders"):
+            for order in orders:
+                self._findings.add(self._orders.read(order))
+        async for tree, accounts in self._slices("accounts"):
+            await self._check_accounts(tree, accounts)
+        if self._is_whole:
+            self._findings.add(self._check_tree(tree))
+        await self._check_holds()
+        while self._holders:
+            await self._check_holds()
+
+    async def _slices(self, of: str) -> AsyncIterator[tuple[Record, list[Record]]]:
+        request = {"of": of, "top": self._top, "limit": RECORDS_PER_SLICE, "after": None}
+        while True:
+            packed, members, records, sizes = await run_raw(self._ledger, "audit_slice", self._tag, request)
+            tree = await self._catch_up(packed)
+            counts = {*sizes, tree["accounts"], self._replay.totals.accounts}
+            if self._is_whole and len(counts) > 1:
+                self._findings.add(
+                    [f"{self._top}: the accounts, their index and the journal differ in number."]
+                )
+            self._findings.add(
+                f"{member.decode()} is in the index of {of}, but has no record."
+                for member, record in zip(members, records, strict=True)
+                if not record
+            )
+            yield tree, [unpack(record) for record in records if record]
+            if len(members) < RECORDS_PER_SLICE:
+                return
+            request["after"] = members[-1].decode()
+
+    async def _catch_up(self, packed_tree: bytes) -> Record:
+        """Replays the journal up to the instant at which this record of the tree was read."""
+        tree: Record = unpack(packed_tree)
+        while self._seq < tree["seq"]:
+            numbers = range(self._seq + 1, min(self._seq + ENTRIES_PER_SLICE, tree["seq"]) + 1)
+            entries = [*self._visible(numbers, await read_entries(self._ledger, self._tag, numbers))]
+            self._replay.rows |= await read_checkpoint(self._ledger, self._tag, self._replay.lacks(entries))
+            self._replay.apply(entries)
+            for entry in entries:
+                self._orders.follow(entry)
+                for path, resource, total, _ in entry.get("moves", ()):
+                    if path + "/" <= self._read_through:
+                        self._owned[resource] += total
+            self._findings.add(self._replay.problems)
+            self._replay.problems.clear()
+            self._findings.entries += len(entries)
+            self._seq = numbers[-1]
+        return tree
+
+    def _visible(self, numbers: range, found: list[bytes | None]) -> Iterator[Entry]:
+        for seq, packed in zip(numbers, found, strict=True):
+            entry = packed and unpack(packed)
+            if not entry or entry["seq"] != seq:
+                # It may have been about any account, so only an audit of the whole tree tells of it.
+                if self._is_whole:
+                    self._findings.add([f"{self._top}: journal entry {seq} is missing."])
+            elif covers(self._top, entry["account"]) or covers(self._top, entry.get("other", "")):
+                yield entry
+
+    async def _with_figures(self, accounts: list[Record]) -> list[tuple[Record, Figures]]:
+        """The rows that the journal hasn't touched aren't kept, so memory doesn't grow with the tree."""
+        rows = self._replay.rows
+        untouched = [account["path"] for account in accounts if account["path"] not in rows]
+        read = await read_checkpoint(self._ledger, self._tag, untouched)
+        found = [(account, rows.get(account["path"]) or read.get(account["path"])) for account in accounts]
+        self._findings.add(
+            f"{account['path']}: neither the checkpoint nor the journal has it."
+            for account, figures in found
+            if not figures
+        )
+        return [(account, figures) for account, figures in found if figures]
+
+    async def _check_accounts(self, tree: Record, accounts: list[Record]) -> None:
+        for account, figures in await self._with_figures(accounts):
+            self._findings.add(check_account(account, figures, tree["starts"]))
+            self._findings.add(self._orders.check(account, figures))
+            if any(check_held(account, figures, tree["starts"], [])):
+                self._holders.add(account["path"])
+            for resource, balance in dict(account.get("balances", {})).items():
+                self._owned[resource] += balance["total"]
+        self._findings.accounts += len(accounts)
+        if accounts:
+            self._read_through = accounts[-1]["path"] + "/"
+
+    def _check_tree(self, tree: Record) -> Iterator[str]:
+        top, totals = self._top, self._replay.totals
+        for resource, counted in zip(RESOURCES, tree["owned"], strict=True):
+            owned, left = self._owned[resource], totals.issued[resource] - totals.consumed[resource]
+            yield from differ(
+                f"{top}: the sum of the balances", resource, owned, left, "issued less consumed"
+            )
+            yield from differ(f"{top}: the tree's count of all owned", resource, counted, left, "the journal")
+
+    async def _check_holds(self) -> None:
+        paths = [self._top, *itertools.islice(self._holders - {self._top}, HOLDERS_PER_RUN_MAX)]
+        request = {"top": self._top, "paths": paths}
+        packed_tree, packed, names, records = await run_raw(self._ledger, "audit_holds", self._tag, request)
+        tree, holds = await self._catch_up(packed_tree), holds_by_account(map(unpack, packed))
+        self._holders -= {name.decode() for name in names}
+        self._findings.add(
+            f"{name.decode()} has no record."
+            for name, record in zip(names, records, strict=True)
+            if not record
+        )
+        for first in range(0, len(records), RECORDS_PER_SLICE):
+            accounts = [unpack(record) for record in records[first : first + RECORDS_PER_SLICE] if record]
+            for account, figures in await self._with_figures(accounts):
+                under = holds.get(account["path"], [])
+                self._findings.add(check_held(account, figures, tree["starts"], under))
+                if account["path"] == tree["root"]:
+                    self._findings.add(_check_quotas(tree, figures, under))
+            await asyncio.sleep(0)
+
+
+def _check_quotas(tree: Record, root: Figures, holds: list[Record]) -> Iterator[str]:
+    what = f"{tree['root']}: the tree's count of"
+    yield from differ(f"{what} all stored", "storage_bytes", tree["stored"], root.stored, "the journal")
+    if tree["holds"] != (parked := sum("parked" in hold for hold in holds)):
+        yield f"{what} tools' holds is {tree['holds']}, but {parked} are open."
+
+
+async def audit(ledger: Ledger, top: str | None = None) -> Findings:
+    """Audits the subtree at `top`, or every tree."""
+    findings = Findings()
+    for path in [top] if top else await ledger.roots():
+        async with pinned(ledger, tag_of(path)):
+            try:
+                tree, totals = await read_tree(ledger, tag_of(path))
+                if tree:  # A root can be listed and its tree never made.
+                    findings.trees += 1
+                    await _TreeAudit(ledger, path, tree, totals, findings).run()
+            except _MALFORMED as error:
+                findings.add(
+                    [f"{path}: a record can't be read ({type(error).__name__}), so the audit stopped."]
+                )
+    return findings
