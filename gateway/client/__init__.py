@@ -1,7 +1,20 @@
 """Farebox's Python client, and the project's only public Python package. It speaks only HTTP."""
 
-from gateway.client._async import AsyncFarebox
+from gateway.client._async import AsyncFarebox, AsyncHold, AsyncTask
 from gateway.client._errors import BudgetExceeded, FareboxError, Handoff
-from gateway.client._sync import Farebox
+from gateway.client._participants import Participant, Run
+from gateway.client._sync import Farebox, Hold, Task
 
-__all__ = ["AsyncFarebox", "BudgetExceeded", "Farebox", "FareboxError", "Handoff"]
+__all__ = [
+    "AsyncFarebox",
+    "AsyncHold",
+    "AsyncTask",
+    "BudgetExceeded",
+    "Farebox",
+    "FareboxError",
+    "Handoff",
+    "Hold",
+    "Participant",
+    "Run",
+    "Task",
+]

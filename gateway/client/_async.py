@@ -1,19 +1,20 @@
 """The client for code with an event loop. Each method follows a plan that the sync client shares."""
 
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from typing import Any, Self
 
 import httpx2
 
+from gateway.client import _cycle, _holds, _tasks
+from gateway.client._errors import Handoff
+from gateway.client._participants import Participant, Run, State
 from gateway.client._plans import follow_async
-from gateway.client._wire import RETRIES, TIMEOUT_SECONDS, Wire, timeouts
+from gateway.client._wire import RETRIES, TIMEOUT_SECONDS, Amount, Connection, Wire
 
 
-class AsyncFarebox:
-    """One key's connection to a gateway.
-
-    `url` defaults to FAREBOX_URL, and `key` to FAREBOX_API_KEY or else FAREBOX_ADMIN_TOKEN.
-    """
+class AsyncFarebox(Connection):
+    """`Farebox`, to be awaited. Its methods are described there."""
 
     def __init__(
         self,
@@ -23,12 +24,8 @@ class AsyncFarebox:
         timeout: float = TIMEOUT_SECONDS,
         retries: int = RETRIES,
     ) -> None:
-        self._wire = Wire.configured(url, key, retries)
-        self._http = httpx2.AsyncClient(timeout=timeouts(timeout))
-
-    @property
-    def url(self) -> str:
-        return self._wire.url
+        self._wire = Wire.configured(url, key, timeout, retries)
+        self._http = httpx2.AsyncClient(timeout=self._wire.timeouts)
 
     async def request(
         self,
@@ -39,10 +36,58 @@ class AsyncFarebox:
         params: Mapping[str, Any] | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> Any:
-        """Calls any route and returns its JSON, or raises `FareboxError`."""
         return await follow_async(
             self._http, self._wire.request(method, path, json=json, params=params, headers=headers)
         )
+
+    @asynccontextmanager
+    async def task(
+        self,
+        name: str,
+        *,
+        budget: Amount | None = None,
+        kind: str | None = None,
+        goal: str | None = None,
+        caps: Mapping[str, Amount] | None = None,
+    ) -> AsyncIterator["AsyncTask"]:
+        opened = await follow_async(self._http, _tasks.open_task(self._wire, name, budget, kind, goal, caps))
+        try:
+            yield AsyncTask(self._http, opened)
+        except Exception as error:
+            await follow_async(self._http, opened.leave_on(error))
+            raise
+        await follow_async(self._http, opened.leave())
+
+    @asynccontextmanager
+    async def hold(
+        self,
+        *,
+        account: str | None = None,
+        ttl_seconds: float | None = None,
+        memo: str | None = None,
+        **amounts: Amount,
+    ) -> AsyncIterator["AsyncHold"]:
+        placed = await follow_async(
+            self._http, _holds.place_hold(self._wire, amounts, account, ttl_seconds, memo)
+        )
+        try:
+            yield AsyncHold(self._http, placed)
+        except BaseException as error:
+            await follow_async(self._http, placed.leave(error))
+            raise
+        await follow_async(self._http, placed.leave(None))
+
+    async def wait(self, handoff: Handoff | str, *, timeout: float | None = None) -> Handoff:
+        return await follow_async(self._http, _tasks.wait(self._wire, handoff, timeout))
+
+    async def run(
+        self,
+        participant: Participant[State],
+        *,
+        max_steps: int = _cycle.STEPS,
+        max_invalid: int = _cycle.INVALID_IN_A_ROW,
+    ) -> Run[State]:
+        return await follow_async(self._http, _cycle.run(self._wire, participant, max_steps, max_invalid))
 
     async def close(self) -> None:
         await self._http.aclose()
@@ -52,3 +97,46 @@ class AsyncFarebox:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+
+class AsyncTask(AsyncFarebox):
+    """`Task`, to be awaited."""
+
+    def __init__(self, http: httpx2.AsyncClient, opened: _tasks.OpenTask) -> None:
+        self._http, self._wire, self._opened = http, opened.own, opened
+        self.path, self.resumed = opened.path, opened.resumed
+
+    async def finish(
+        self, outcome: _tasks.Outcome = "done", *, value: Amount | None = None
+    ) -> dict[str, Any]:
+        return await follow_async(self._http, self._opened.finish(outcome, value))
+
+    async def run(
+        self,
+        participant: Participant[State],
+        *,
+        max_steps: int = _cycle.STEPS,
+        max_invalid: int = _cycle.INVALID_IN_A_ROW,
+    ) -> Run[State]:
+        ended = await super().run(participant, max_steps=max_steps, max_invalid=max_invalid)
+        self._opened.is_unfinished = ended.status != "finished"
+        return ended
+
+    async def close(self) -> None:
+        """Does nothing: the connection belongs to the client that made the task."""
+
+
+class AsyncHold:
+    """`Hold`, to be awaited."""
+
+    def __init__(self, http: httpx2.AsyncClient, placed: _holds.OpenHold) -> None:
+        self._http, self._placed, self.id = http, placed, placed.id
+
+    async def settle(self, **used: Amount) -> dict[str, Any]:
+        return await follow_async(self._http, self._placed.settle(used))
+
+    async def release(self) -> dict[str, Any]:
+        return await follow_async(self._http, self._placed.release())
+
+    async def extend(self, ttl_seconds: float) -> dict[str, Any]:
+        return await follow_async(self._http, self._placed.extend(ttl_seconds))

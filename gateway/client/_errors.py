@@ -45,10 +45,8 @@ class Handoff:
     @staticmethod
     def from_error(error: BaseException) -> "Handoff | None":
         """The handoff in an error of this client or the OpenAI or Anthropic SDK, or in one that wraps it."""
-        for cause in causes(error):
-            if refusal := as_budget_exceeded(cause):
-                return refusal.handoff
-        return None
+        refusal = budget_exceeded_in(error)
+        return refusal.handoff if refusal else None
 
 
 class BudgetExceeded(FareboxError):
@@ -80,7 +78,7 @@ def read_handoff(raw: Mapping[str, Any]) -> Handoff:
 
 
 def error_fields(error: BaseException) -> Mapping[str, Any]:
-    """The gateway's `error` object. OpenAI's SDK keeps just that as `body`, and Anthropic's the whole answer."""
+    """The gateway's `error` object. OpenAI's SDK keeps just that as `body`, Anthropic's all of it."""
     body = getattr(error, "body", None)
     fields = body.get("error", body) if isinstance(body, Mapping) else None
     return fields if isinstance(fields, Mapping) else {}
@@ -93,8 +91,12 @@ def as_budget_exceeded(error: BaseException) -> BudgetExceeded | None:
     return BudgetExceeded(402, fields["code"], fields["message"], {"error": fields})
 
 
+def budget_exceeded_in(error: BaseException) -> BudgetExceeded | None:
+    return next(filter(None, map(as_budget_exceeded, causes(error))), None)
+
+
 def causes(error: BaseException) -> Iterator[BaseException]:
-    """An error, what led to it and, for a group, its members. Frameworks wrap an SDK's errors in both ways."""
+    """An error, what led to it and, for a group, its members. Frameworks wrap errors in both ways."""
     waiting, seen = [error], set()
     while waiting:
         current = waiting.pop()

@@ -1,15 +1,19 @@
 """The client for code without an event loop. Each method follows a plan that the async client shares."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Self
 
 import httpx2
 
+from gateway.client import _cycle, _holds, _tasks
+from gateway.client._errors import Handoff
+from gateway.client._participants import Participant, Run, State
 from gateway.client._plans import follow
-from gateway.client._wire import RETRIES, TIMEOUT_SECONDS, Wire, timeouts
+from gateway.client._wire import RETRIES, TIMEOUT_SECONDS, Amount, Connection, Wire
 
 
-class Farebox:
+class Farebox(Connection):
     """One key's connection to a gateway.
 
     `url` defaults to FAREBOX_URL, and `key` to FAREBOX_API_KEY or else FAREBOX_ADMIN_TOKEN.
@@ -23,12 +27,8 @@ class Farebox:
         timeout: float = TIMEOUT_SECONDS,
         retries: int = RETRIES,
     ) -> None:
-        self._wire = Wire.configured(url, key, retries)
-        self._http = httpx2.Client(timeout=timeouts(timeout))
-
-    @property
-    def url(self) -> str:
-        return self._wire.url
+        self._wire = Wire.configured(url, key, timeout, retries)
+        self._http = httpx2.Client(timeout=self._wire.timeouts)
 
     def request(
         self,
@@ -42,6 +42,60 @@ class Farebox:
         """Calls any route and returns its JSON, or raises `FareboxError`."""
         return follow(self._http, self._wire.request(method, path, json=json, params=params, headers=headers))
 
+    @contextmanager
+    def task(
+        self,
+        name: str,
+        *,
+        budget: Amount | None = None,
+        kind: str | None = None,
+        goal: str | None = None,
+        caps: Mapping[str, Amount] | None = None,
+    ) -> Iterator["Task"]:
+        """Makes a task under this key's account, or resumes it as it stands.
+
+        Leaving the block closes it as done, and an error as failed. A 402 or an interrupt leaves it open.
+        """
+        opened = follow(self._http, _tasks.open_task(self._wire, name, budget, kind, goal, caps))
+        try:
+            yield Task(self._http, opened)
+        except Exception as error:
+            follow(self._http, opened.leave_on(error))
+            raise
+        follow(self._http, opened.leave())
+
+    @contextmanager
+    def hold(
+        self,
+        *,
+        account: str | None = None,
+        ttl_seconds: float | None = None,
+        memo: str | None = None,
+        **amounts: Amount,
+    ) -> Iterator["Hold"]:
+        """Sets amounts aside for the block's work. All is charged, unless the block settles or releases."""
+        placed = follow(self._http, _holds.place_hold(self._wire, amounts, account, ttl_seconds, memo))
+        try:
+            yield Hold(self._http, placed)
+        except BaseException as error:
+            follow(self._http, placed.leave(error))
+            raise
+        follow(self._http, placed.leave(None))
+
+    def wait(self, handoff: Handoff | str, *, timeout: float | None = None) -> Handoff:
+        """The handoff once it is no longer open, or as it is after `timeout` seconds."""
+        return follow(self._http, _tasks.wait(self._wire, handoff, timeout))
+
+    def run(
+        self,
+        participant: Participant[State],
+        *,
+        max_steps: int = _cycle.STEPS,
+        max_invalid: int = _cycle.INVALID_IN_A_ROW,
+    ) -> Run[State]:
+        """Runs a participant's cycle as this key's account, from where its last run stopped."""
+        return follow(self._http, _cycle.run(self._wire, participant, max_steps, max_invalid))
+
     def close(self) -> None:
         self._http.close()
 
@@ -50,3 +104,49 @@ class Farebox:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+class Task(Farebox):
+    """A client with a task's own key: its calls, holds, runs and sub-tasks all count against the task."""
+
+    def __init__(self, http: httpx2.Client, opened: _tasks.OpenTask) -> None:
+        self._http, self._wire, self._opened = http, opened.own, opened
+        self.path, self.resumed = opened.path, opened.resumed
+
+    def finish(self, outcome: _tasks.Outcome = "done", *, value: Amount | None = None) -> dict[str, Any]:
+        """Closes the task now, and returns its account. `value` is what the result is worth, in credits."""
+        return follow(self._http, self._opened.finish(outcome, value))
+
+    def run(
+        self,
+        participant: Participant[State],
+        *,
+        max_steps: int = _cycle.STEPS,
+        max_invalid: int = _cycle.INVALID_IN_A_ROW,
+    ) -> Run[State]:
+        """As `Farebox.run`. If the task's last run has not finished, leaving the block leaves it open."""
+        ended = super().run(participant, max_steps=max_steps, max_invalid=max_invalid)
+        self._opened.is_unfinished = ended.status != "finished"
+        return ended
+
+    def close(self) -> None:
+        """Does nothing: the connection belongs to the client that made the task."""
+
+
+class Hold:
+    """Amounts set aside. Each method returns the hold as the API shows it."""
+
+    def __init__(self, http: httpx2.Client, placed: _holds.OpenHold) -> None:
+        self._http, self._placed, self.id = http, placed, placed.id
+
+    def settle(self, **used: Amount) -> dict[str, Any]:
+        """Charges these amounts and returns the rest. With no amounts, it charges all that is held."""
+        return follow(self._http, self._placed.settle(used))
+
+    def release(self) -> dict[str, Any]:
+        """Returns all of it."""
+        return follow(self._http, self._placed.release())
+
+    def extend(self, ttl_seconds: float) -> dict[str, Any]:
+        """Moves its expiry to `ttl_seconds` from now."""
+        return follow(self._http, self._placed.extend(ttl_seconds))

@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeAlias
+from urllib.parse import quote
 
 import httpx2
 
@@ -24,6 +25,8 @@ BACK_OFF_SECONDS = 0.25
 BACK_OFF_SECONDS_MAX = 8.0
 # A rate limit's window is a minute.
 RETRY_AFTER_SECONDS_MAX = 60
+
+Amount: TypeAlias = str | int | float | Decimal
 
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
 
@@ -61,20 +64,30 @@ def present(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
+def segment(text: str) -> str:
+    """Text from outside as one segment of a route. Dots too are escaped, since `..` would leave it."""
+    return quote(text, safe="").replace(".", "%2E")
+
+
 @dataclass(frozen=True)
 class Wire:
     url: str
     key: str = field(repr=False)
+    timeout_seconds: float
     retries: int
 
     @staticmethod
-    def configured(url: str | None, key: str | None, retries: int) -> "Wire":
+    def configured(url: str | None, key: str | None, timeout_seconds: float, retries: int) -> "Wire":
         key = _setting(key, "FAREBOX_API_KEY", "FAREBOX_ADMIN_TOKEN")
         if not (key.isascii() and key.isprintable()):
             raise FareboxError(
                 0, "invalid_api_key", "The key has a character that no key has. Copy it again."
             )
-        return Wire(_base_url(_setting(url, "FAREBOX_URL") or DEFAULT_URL), key, retries)
+        return Wire(_base_url(_setting(url, "FAREBOX_URL") or DEFAULT_URL), key, timeout_seconds, retries)
+
+    @property
+    def timeouts(self) -> httpx2.Timeout:
+        return httpx2.Timeout(self.timeout_seconds, connect=min(self.timeout_seconds, CONNECT_SECONDS))
 
     def request(self, method: str, path: str, **options: Any) -> Plan[Any]:
         """The answer's JSON, or the text of a CSV report."""
@@ -169,5 +182,25 @@ class Wire:
         return as_budget_exceeded(error) or error
 
 
-def timeouts(seconds: float) -> httpx2.Timeout:
-    return httpx2.Timeout(seconds, connect=min(seconds, CONNECT_SECONDS))
+class Connection:
+    """What the sync and the async client both tell without I/O."""
+
+    _wire: Wire
+
+    @property
+    def url(self) -> str:
+        return self._wire.url
+
+    @property
+    def key(self) -> str:
+        return self._wire.key
+
+    @property
+    def openai(self) -> dict[str, Any]:
+        """The arguments of an OpenAI client that spends through this key: `OpenAI(**task.openai)`."""
+        return {"base_url": f"{self.url}/v1", "api_key": self.key}
+
+    @property
+    def anthropic(self) -> dict[str, Any]:
+        """The same for an Anthropic client: `Anthropic(**task.anthropic)`."""
+        return {"base_url": self.url, "api_key": self.key}
