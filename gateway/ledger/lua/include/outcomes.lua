@@ -11,13 +11,15 @@ local function outcome_row(account)
 end
 
 local function dearest_model(path)
-  local rows, costs, dearest = redis.call("HGETALL", PREFIX .. "totals:" .. path), {}, ""
-  for index = 1, #rows, 2 do
-    local model = string.match(rows[index], "^[^\t]*\t[^\t]*\t([^\t]*)")
-    if model ~= "" then
-      costs[model] = (costs[model] or 0) + cmsgpack.unpack(rows[index + 1])[1]
-      if dearest == "" or costs[model] > costs[dearest] then dearest = model end
-    end
+  local name, costs, dearest = "totals:" .. path, {}, ""
+  for _, field in ipairs(redis.call("HKEYS", PREFIX .. name)) do read(name, field) end
+  -- The loaded rows include this run's charges, which are not yet written.
+  for field, row in pairs(shelf(loaded, name)) do
+    local model = string.match(field, "^[^\t]*\t[^\t]*\t([^\t]*)")
+    if row and model ~= "" then costs[model] = (costs[model] or 0) + row[1] end
+  end
+  for model, cost in pairs(costs) do
+    if dearest == "" or cost > costs[dearest] or (cost == costs[dearest] and model < dearest) then dearest = model end
   end
   return dearest
 end
@@ -43,7 +45,7 @@ local function refresh_outcome(account, model)
     outcome.row = nil
     return
   end
-  if outcome.model == "" then outcome.model = model or "" end
+  if model then outcome.model = dearest_model(account.path) end
   outcome.row = outcome_row(account)
   write("ZADD", "outcomes", "0", outcome.row)
 end

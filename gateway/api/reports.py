@@ -1,0 +1,264 @@
+"""The task report and the spend report, as JSON or CSV."""
+
+import asyncio
+import csv
+import io
+import re
+from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from aiohttp import web
+from pydantic import AfterValidator, Field, StringConstraints, model_validator
+from typing_extensions import TypedDict
+
+from gateway.amounts import AMOUNT_MAX, format_credits
+from gateway.api.operations import Ask, operation
+from gateway.api.shapes import AccountPath, Shape
+from gateway.books import reports
+from gateway.books.reports import LABEL_PREFIX, SLICE_ROWS, SPEND_FIELDS, SPEND_SUMS, Period
+from gateway.books.reports_statistics import TaskGroup, difference
+from gateway.errors import GatewayError, quoted
+from gateway.fields import Word
+from gateway.ledger.calendar import DAY_MS, to_ms
+
+# The five fields and all of an account's labels.
+BY_FIELDS_MAX = 21
+GROUPS_NAMED_MAX = 10
+
+Row = TypeVar("Row")
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+# In a query, a plus that was not escaped arrives as a space.
+_LOST_PLUS = re.compile(r"(:\d\d(?:\.\d+)?) (\d\d:\d\d)$")
+_LABEL = re.compile(r"[A-Za-z0-9._-]{1,64}")
+# Where a spreadsheet would start a formula: in a cell's first place, or after a semicolon, which is the
+# separator in much of the world.
+_FORMULA_START = re.compile(r"(?:^|(?<=;))(?=[\s\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])")
+
+
+def _bound_ms(text: str, *, is_end: bool = False) -> int:
+    """A date stands for its whole UTC day."""
+    try:
+        moment = datetime.fromisoformat(_LOST_PLUS.sub(r"\1+\2", text.upper()))
+    except ValueError:
+        raise ValueError(
+            f"{quoted(text)} is not a date such as 2026-03-31 or a time such as 2026-03-31T09:00:00Z"
+        ) from None
+    if _DATE.fullmatch(text):
+        return to_ms(moment.replace(tzinfo=UTC)) + is_end * DAY_MS
+    if moment.tzinfo is None:
+        raise ValueError(f"{quoted(text)} has no offset: write 2026-03-31, or 2026-03-31T09:00:00Z")
+    return to_ms(moment)
+
+
+def _bound(text: str) -> str:
+    _bound_ms(text)
+    return text
+
+
+def _spend_field(written: str) -> str:
+    if written.lower() in SPEND_FIELDS:
+        return written.lower()
+    is_marked = written.lower().startswith(LABEL_PREFIX)
+    label = written[len(LABEL_PREFIX) :].strip() if is_marked else written
+    if not _LABEL.fullmatch(label):
+        raise ValueError(f"{quoted(written)} is not one of {', '.join(SPEND_FIELDS)}, or a label's name")
+    if not is_marked and label in ("group", *SPEND_SUMS):
+        raise ValueError(f"{label} is a column of the report; for a label, write {LABEL_PREFIX}{label}")
+    return LABEL_PREFIX + label if is_marked else label
+
+
+def _spend_fields(text: str) -> str:
+    names = dict.fromkeys(_spend_field(part.strip()) for part in text.split(",") if part.strip())
+    if not 0 < len(names) <= BY_FIELDS_MAX:
+        raise ValueError(f"give 1 to {BY_FIELDS_MAX} of {', '.join(SPEND_FIELDS)} and labels' names")
+    return ",".join(names)
+
+
+Bound = Annotated[str, StringConstraints(max_length=64), AfterValidator(_bound)]
+Line = Annotated[str, StringConstraints(max_length=2_000)]
+
+
+class ReportQuery(Shape):
+    under: AccountPath | None = Field(None, description="By default the key's account, or every tree.")
+    since: Bound | None = Field(None, description="A UTC date or an RFC 3339 time; it is included.")
+    until: Bound | None = Field(None, description="A UTC date, which is included, or a time, which is not.")
+    format: Annotated[Literal["json", "csv"], Word] = "json"
+
+    @property
+    def period(self) -> Period:
+        return Period(
+            _bound_ms(self.since) if self.since else -AMOUNT_MAX,
+            _bound_ms(self.until, is_end=True) if self.until else AMOUNT_MAX,
+        )
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.period.since_ms >= self.period.until_ms:
+            raise ValueError("`since` must come before `until`")
+        return self
+
+
+class TaskReportQuery(ReportQuery):
+    by: Annotated[Literal["kind", "model", "account"], Word] = "kind"
+    compare: Line | None = Field(None, description="Two groups, with a comma between.")
+
+
+class SpendReportQuery(ReportQuery):
+    by: Annotated[Line, AfterValidator(_spend_fields)] = Field(
+        "day", description="Any of day, account, provider, model, basis and label:NAME, with commas between."
+    )
+
+
+class TaskRow(TypedDict):
+    group: str
+    tasks: int
+    done: int
+    failed: int
+    abandoned: int
+    success_rate: float
+    cost: str
+    cost_per_done: str | None
+    cost_per_done_low: str | None
+    cost_per_done_high: str | None
+    median_cost: str
+    p90_cost: str
+    value: str | None
+    margin: str | None
+
+
+class Comparison(TypedDict):
+    """The cost per completed task of `a` less that of `b`, with its 95% interval."""
+
+    a: str
+    b: str
+    difference: str | None
+    low: str | None
+    high: str | None
+    significant: bool
+
+
+class TaskReport(TypedDict):
+    data: list[TaskRow]
+    next: None
+    comparison: Comparison | None
+
+
+class SpendReport(TypedDict):
+    """A row has each `by` field, `group`, `credits`, `calls`, `tokens` and the tokens by class."""
+
+    data: list[dict[str, Any]]
+    next: None
+
+
+def _credits(nanos: int | None) -> str | None:
+    return None if nanos is None else format_credits(nanos)
+
+
+def _task_row(name: str, group: TaskGroup) -> TaskRow:
+    per_done, (median, p90) = group.cost_per_done(), group.percentiles(50, 90)
+    return {
+        "group": name,
+        "tasks": group.tasks,
+        "done": group.done,
+        "failed": group.failed,
+        "abandoned": group.tasks - group.done - group.failed,
+        "success_rate": group.done / group.tasks,
+        "cost": format_credits(group.cost),
+        "cost_per_done": _credits(per_done.value),
+        "cost_per_done_low": _credits(per_done.low),
+        "cost_per_done_high": _credits(per_done.high),
+        "median_cost": format_credits(median),
+        "p90_cost": format_credits(p90),
+        "value": _credits(group.value),
+        "margin": None if group.value is None else format_credits(group.value - group.cost),
+    }
+
+
+def _compared(groups: Mapping[str, TaskGroup], wanted: str) -> Comparison:
+    # A kind may itself contain commas, so each is tried as the divide.
+    for comma in re.finditer(",", wanted):
+        a, b = wanted[: comma.start()].strip(), wanted[comma.end() :].strip()
+        if a != b and a in groups and b in groups:
+            gap = difference(groups[a].cost_per_done(), groups[b].cost_per_done())
+            return {
+                "a": a,
+                "b": b,
+                "difference": _credits(gap.value),
+                "low": _credits(gap.low),
+                "high": _credits(gap.high),
+                "significant": gap.low is not None and gap.high is not None and not gap.low <= 0 <= gap.high,
+            }
+    names = ", ".join(quoted(name) for name in sorted(groups)[:GROUPS_NAMED_MAX])
+    raise GatewayError(
+        "invalid_request",
+        f"compare: {quoted(wanted)} is not two of this report's groups with a comma between. "
+        + (f"Its groups include {names}." if groups else "It has no closed tasks."),
+        param="compare",
+    )
+
+
+async def _rows(groups: Mapping[str, Any], row_of: Callable[[str, Any], Row]) -> list[Row]:
+    names, rows = sorted(groups), list[Row]()
+    for start in range(0, len(names), SLICE_ROWS):
+        rows += [row_of(name, groups[name]) for name in names[start : start + SLICE_ROWS]]
+        await asyncio.sleep(0)
+    return rows
+
+
+def _as_text(cell: str) -> str:
+    return _FORMULA_START.sub("'", cell)
+
+
+async def _as_csv(name: str, texts: Sequence[str], figures: Sequence[str], rows: Sequence[Any]) -> Any:
+    """A response, which is sent in place of the JSON that the operation declares."""
+    file = io.StringIO()
+    writer = csv.writer(file)
+    writer.writerow([*map(_as_text, texts), *figures])
+    for start in range(0, len(rows), SLICE_ROWS):
+        writer.writerows(
+            [_as_text(row[column]) for column in texts] + [row[column] for column in figures]
+            for row in rows[start : start + SLICE_ROWS]
+        )
+        await asyncio.sleep(0)
+    headers = {"Content-Disposition": f'attachment; filename="{name}.csv"', "Cache-Control": "no-store"}
+    return web.Response(text=file.getvalue(), content_type="text/csv", headers=headers)
+
+
+def _responses(report: type) -> dict[str, Any]:
+    def json_of(name: str) -> dict[str, Any]:
+        return {"application/json": {"schema": {"$ref": f"#/components/schemas/{name}"}}}
+
+    table = {"text/csv": {"schema": {"type": "string"}}}
+    return {
+        "200": {"description": "Done.", "content": json_of(report.__name__) | table},
+        "default": {"description": "Refused.", "content": json_of("Error")},
+    }
+
+
+@operation("GET", "/api/reports/tasks", responses=_responses(TaskReport))
+async def task_report(ask: Ask, query: TaskReportQuery) -> TaskReport:
+    """Report what closed tasks cost, for each one completed."""
+    tops = await reports.tops_for(ask.ledger, ask.actor, query.under)
+    groups = await reports.task_groups(ask.ledger, tops, query.by, query.period)
+    comparison = _compared(groups, query.compare) if query.compare else None
+    rows = await _rows(groups, _task_row)
+    report: TaskReport = {"data": rows, "next": None, "comparison": comparison}
+    group, *figures = TaskRow.__annotations__
+    return await _as_csv("tasks", [group], figures, rows) if query.format == "csv" else report
+
+
+@operation("GET", "/api/reports/spend", responses=_responses(SpendReport))
+async def spend_report(ask: Ask, query: SpendReportQuery) -> SpendReport:
+    """Report spend by UTC day, to lay beside a provider's invoice."""
+    by = query.by.split(",")
+    columns = [*by, "group", *SPEND_SUMS]
+
+    def row_of(name: str, sums: tuple[int, ...]) -> dict[str, Any]:
+        cells = [*name.split("\t"), name.replace("\t", ", "), format_credits(sums[0]), *sums[1:]]
+        return dict(zip(columns, cells, strict=True))
+
+    tops = await reports.tops_for(ask.ledger, ask.actor, query.under)
+    rows = await _rows(await reports.spend_groups(ask.ledger, tops, by, query.period), row_of)
+    report: SpendReport = {"data": rows, "next": None}
+    return await _as_csv("spend", [*by, "group"], SPEND_SUMS, rows) if query.format == "csv" else report

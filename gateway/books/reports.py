@@ -1,0 +1,168 @@
+"""Sums the rows that spend.lua and outcomes.lua keep. It reads in slices, so that calls pass in between."""
+
+import operator
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterable, Sequence
+from typing import NamedTuple
+
+import msgspec
+import orjson
+
+from gateway.books.pins import pinned
+from gateway.books.reports_statistics import TaskGroup
+from gateway.errors import GatewayError, quoted
+from gateway.ledger.authority import Actor
+from gateway.ledger.calendar import DAY_MS, to_rfc3339
+from gateway.ledger.ledger import Ledger
+from gateway.ledger.names import tag_of
+
+# A few milliseconds of work, for Redis and for the event loop.
+SLICE_ROWS = 1_000
+# A report is summed in memory. This is five times a month of 100,000 tasks by account.
+GROUPS_MAX = 500_000
+
+# What spend is grouped by besides labels, and what a row of it sums, both in the stored order.
+SPEND_FIELDS = ("day", "account", "provider", "model", "basis")
+SPEND_SUMS = (
+    *("credits", "calls", "tokens", "input_tokens", "output_tokens"),
+    *("cache_read_tokens", "cache_write_tokens", "reasoning_tokens"),
+)
+LABEL_PREFIX = "label:"
+
+_unpack = msgspec.msgpack.Decoder().decode
+
+
+class Period(NamedTuple):
+    """From `since_ms` up to, and not including, `until_ms`."""
+
+    since_ms: int
+    until_ms: int
+
+    def touches(self, day: int) -> bool:
+        return self.since_ms < (day + 1) * DAY_MS and day * DAY_MS < self.until_ms
+
+
+async def tops_for(ledger: Ledger, actor: Actor, under: str | None) -> list[str]:
+    """The subtrees that a report covers: for the admin who names none, every tree."""
+    if not (under or actor.account):
+        return await ledger.roots()
+    top = actor.seen(under)
+    await ledger.require_account(top)
+    return [top]
+
+
+def _check_size(groups: int) -> None:
+    if groups > GROUPS_MAX:
+        raise GatewayError(
+            "invalid_request",
+            f"The report would have over {GROUPS_MAX:,} rows. Narrow it with `under`, `since` or `until`.",
+            param="by",
+        )
+
+
+async def _outcomes(ledger: Ledger, top: str) -> AsyncIterator[list[str]]:
+    after = None
+    while rows := await ledger.under("outcomes", top, after, SLICE_ROWS):
+        yield rows
+        if len(rows) < SLICE_ROWS:
+            return
+        # A late charge rewrites its task's row, so go on after the task. Merged rows share their path.
+        path = rows[-1].partition("\t")[0]
+        after = rows[-1] if path.endswith("*/") else path + "\n"
+
+
+async def task_groups(ledger: Ledger, tops: Iterable[str], by: str, period: Period) -> dict[str, TaskGroup]:
+    """The tasks that closed in the period, by `kind`, `model` or `account` (the task's parent)."""
+    groups: dict[str, TaskGroup] = defaultdict(TaskGroup)
+    since_ms, until_ms = period
+    for top in tops:
+        async with pinned(ledger, tag_of(top)):
+            async for rows in _outcomes(ledger, top):
+                for row in rows:
+                    path, closed_ms, outcome, model, kind, _, tasks, cost, value = row.split("\t")
+                    if since_ms <= int(closed_ms) < until_ms:
+                        name = (
+                            kind if by == "kind" else model if by == "model" else path[:-1].rpartition("/")[0]
+                        )
+                        groups[name].add(outcome, int(tasks), int(cost), int(value) if value else None)
+                _check_size(len(groups))
+    return groups
+
+
+async def _scan(ledger: Ledger, key: str, pattern: str) -> AsyncIterator[list[tuple[str, bytes]]]:
+    """A hash's fields and values, each once: HSCAN repeats some when the hash shrinks."""
+    cursor, seen = b"0", set[bytes]()
+    while True:
+        cursor, flat = await ledger.command("HSCAN", key, cursor, "MATCH", pattern, "COUNT", SLICE_ROWS)
+        found = dict(zip(flat[::2], flat[1::2], strict=True))
+        yield [(field.decode(), value) for field, value in found.items() if field not in seen]
+        if cursor == b"0":
+            return
+        seen.update(found)
+
+
+def _date_of(day: int) -> str:
+    return to_rfc3339(day * DAY_MS).partition("T")[0]
+
+
+class _SpendSums:
+    """Rows of spend, summed by the values of the `by` fields. A tab joins those, and none contains one."""
+
+    def __init__(self, by: Sequence[str]) -> None:
+        self.groups: dict[str, tuple[int, ...]] = {}
+        self.labels = [name for name in by if name not in SPEND_FIELDS]
+        self.labels_met: set[str] = set()
+        self._places = [[*SPEND_FIELDS, *self.labels].index(name) for name in by]
+
+    def add(self, values: list[str], labels: str, packed: bytes) -> None:
+        """`values` are those of SPEND_FIELDS, and `labels` the chain's JSON objects, root first."""
+        if self.labels:
+            nearest = {name: text for own in orjson.loads(f"[{labels}]") for name, text in own.items()}
+            values += [nearest.get(name.removeprefix(LABEL_PREFIX), "") for name in self.labels]
+            self.labels_met.update(nearest.keys() & self.labels)
+        group = "\t".join([values[place] for place in self._places])
+        sums, amounts = self.groups.get(group), _unpack(packed)
+        self.groups[group] = tuple(amounts if sums is None else map(operator.add, sums, amounts))
+
+
+async def _add_totals(ledger: Ledger, top: str, period: Period, sums: _SpendSums) -> None:
+    async for rows in _scan(ledger, ledger.key(tag_of(top), f"totals:{top}"), "*"):
+        for field, packed in rows:
+            day, *rest = field.split("\t")
+            if period.touches(int(day)):
+                sums.add([_date_of(int(day)), top, *rest], "", packed)
+        _check_size(len(sums.groups))
+
+
+async def _add_accounts(ledger: Ledger, top: str, period: Period, sums: _SpendSums) -> None:
+    tag, days = tag_of(top), set[int]()
+    async for rows in _scan(ledger, ledger.key(tag, f"totals:{top}"), "*"):
+        days.update(int(field.partition("\t")[0]) for field, _ in rows)
+    async with pinned(ledger, tag):
+        for day in filter(period.touches, days):
+            date = _date_of(day)
+            async for rows in _scan(ledger, ledger.key(tag, f"spend:{day}"), f"{top}[/\t]*"):
+                for field, packed in rows:
+                    values = [date, *field.split("\t")]
+                    sums.add(values, values.pop(), packed)
+                _check_size(len(sums.groups))
+
+
+async def spend_groups(
+    ledger: Ledger, tops: Iterable[str], by: Sequence[str], period: Period
+) -> dict[str, tuple[int, ...]]:
+    """SPEND_SUMS over the UTC days that the period touches, by the `by` fields' values joined with tabs."""
+    sums = _SpendSums(by)
+    add = _add_accounts if sums.labels or "account" in by else _add_totals
+    for top in tops:
+        await add(ledger, top, period, sums)
+    for name in sums.labels:
+        # Most likely a slip, and one nameless row would hide that.
+        if sums.groups and name not in sums.labels_met and not name.startswith(LABEL_PREFIX):
+            raise GatewayError(
+                "invalid_request",
+                f"by: {quoted(name)} is not one of {', '.join(SPEND_FIELDS)}, and none of this spend has "
+                f"such a label. If the label is meant, write {LABEL_PREFIX}{name}.",
+                param="by",
+            )
+    return sums.groups
