@@ -51,6 +51,7 @@ class Gateway:
             return await self._answer(request, handler)
 
         self.app = web.Application(middlewares=[answer])
+        self.app.on_response_prepare.append(self._last_headers)
         self.app.router.add_get("/healthz", self._healthz)
         self.app.router.add_get("/readyz", self._readyz)
         self.app.router.add_get("/metrics", self._metrics)
@@ -78,12 +79,15 @@ class Gateway:
             )
         finally:
             self.requests_in_flight -= 1
-        if not response.prepared:
-            if (request_id := request.headers.get("x-request-id")) and request_id.isascii():
-                response.headers.setdefault("x-request-id", request_id)
-            if self.is_stopping:
-                response.force_close()
         return response
+
+    async def _last_headers(self, request: web.Request, response: web.StreamResponse) -> None:
+        if (request_id := request.headers.get("x-request-id")) and request_id.isascii():
+            response.headers.setdefault("x-request-id", request_id)
+        if self.is_stopping:
+            # A client that keeps its connection would otherwise send calls here to the very end.
+            response.force_close()
+            response.headers["Connection"] = "close"
 
     async def _healthz(self, _: web.Request) -> web.Response:
         return json_response({"status": "ok"})

@@ -8,15 +8,21 @@ from prometheus_client import (
     Counter,
     Gauge,
     Histogram,
+    disable_created_metrics,
     generate_latest,
     multiprocess,
 )
 
 from gateway.amounts import NANOS_PER_CREDIT
+from gateway.errors import STATUS_BY_CODE
 
 # Callers choose model names, so past this many routes the rest are counted as "other".
 ROUTES_MAX = 200
 MULTIPROCESS_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
+MODEL_CHARS_MAX = 100
+
+# Several workers can't give `_created` series, and the metrics are the same with any number.
+disable_created_metrics()  # type: ignore[no-untyped-call]
 
 _ROUTE = ("provider", "model")
 _CALLS = Counter(
@@ -60,6 +66,23 @@ PENDING_SETTLEMENTS = Gauge(
     "Settlements that the store has not yet taken.",
     multiprocess_mode="livesum",
 )
+DROPPED_CONNECTIONS = Counter(
+    "farebox_dropped_connections", "Connections closed for not sending headers, or not reading an answer."
+)
+_STORE_BYTES = Gauge(
+    "farebox_store_memory_bytes", "Memory that the store's primaries use.", multiprocess_mode="livemax"
+)
+_STORE_FULLNESS = Gauge(
+    "farebox_store_memory_ratio",
+    "The fullest primary's share of its maxmemory; 0 if none has one.",
+    multiprocess_mode="livemax",
+)
+
+# Prometheus misses the first event of a series that it has never seen at zero.
+for _code in STATUS_BY_CODE:
+    REFUSALS.labels(_code)
+for _result in ("delivered", "failed"):
+    WEBHOOK_DELIVERIES.labels(_result)
 
 _routes: set[tuple[str, str]] = set()
 _series: dict[tuple[str, str, str], tuple[Counter, Counter, Counter, Histogram]] = {}
@@ -69,7 +92,9 @@ def count_call(
     provider: str, model: str, basis: str, nanos: int, tokens: int, provider_seconds: float
 ) -> None:
     if (provider, model) not in _routes:
-        model = model if len(_routes) < ROUTES_MAX else "other"
+        # Until a provider has served it, a name is only what some caller typed.
+        is_named = basis == "usage" and len(_routes) < ROUTES_MAX and len(model) <= MODEL_CHARS_MAX
+        model = model if is_named else "other"
         _routes.add((provider, model))
     series = _series.get((provider, model, basis))
     if series is None:
@@ -83,6 +108,12 @@ def count_call(
     series[1].inc(nanos / NANOS_PER_CREDIT)
     series[2].inc(tokens)
     series[3].observe(provider_seconds)
+
+
+def set_store_memory(primaries: list[tuple[int, int]]) -> None:
+    """Takes each primary's bytes in use and limit."""
+    _STORE_BYTES.set(sum(used for used, _ in primaries))
+    _STORE_FULLNESS.set(max((used / limit for used, limit in primaries if limit), default=0))
 
 
 def render() -> bytes:

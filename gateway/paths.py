@@ -38,7 +38,3 @@ class DataDir:
     @property
     def catalogue(self) -> Path:
         return self.root / "prices.json"
-
-    @property
-    def metrics(self) -> Path:
-        return self.root / "metrics"

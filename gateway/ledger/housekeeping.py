@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from gateway import metrics
-from gateway.ledger.ledger import SCRIPTS, Ledger
+from gateway.ledger.ledger import SCRIPTS, Ledger, LedgerUnavailable
 from gateway.ledger.names import tag_of
 
 # Each round visits the trees in use here, and this many of the rest.
@@ -20,11 +20,22 @@ class Housekeeper:
         self._next_root = ""
 
     async def round(self) -> None:
-        roots = await self._ledger.roots(self._next_root, IDLE_TREES_PER_ROUND + 1)
-        self._next_root = roots.pop() if len(roots) > IDLE_TREES_PER_ROUND else ""
-        tags = self._ledger.touched | {tag_of(root) for root in roots}
-        await asyncio.gather(*map(self._tick, tags))
+        """A node that is away, or a tree that fails, doesn't keep the others from their turn."""
+        tags = set(self._ledger.touched)
+        try:
+            roots = await self._ledger.roots(self._next_root, IDLE_TREES_PER_ROUND + 1)
+            self._next_root = roots.pop() if len(roots) > IDLE_TREES_PER_ROUND else ""
+            tags.update(map(tag_of, roots))
+        except LedgerUnavailable:
+            await self._tick_all(tags)
+            raise
+        await self._tick_all(tags)
+
+    async def _tick_all(self, tags: set[str]) -> None:
+        failures = await asyncio.gather(*map(self._tick, tags), return_exceptions=True)
         self._ledger.touched -= tags
+        for failure in filter(None, failures):
+            raise failure
 
     async def _tick(self, tag: str) -> None:
         for _ in range(SLICES_PER_ROUND_MAX):

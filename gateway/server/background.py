@@ -1,6 +1,7 @@
 """Work that every worker repeats for as long as it runs."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 
 import structlog
@@ -18,13 +19,18 @@ class Background:
     def every(self, seconds: Callable[[], float], name: str, work: Callable[[], Awaitable[object]]) -> None:
         """A failed round is counted and logged, and the next one comes all the same."""
 
+        failures = metrics.BACKGROUND_FAILURES.labels(name)
+
         async def repeat() -> None:
             while True:
-                await asyncio.sleep(seconds())
+                # In short sleeps, since a reload may shorten the interval.
+                started = time.monotonic()
+                while (left := started + seconds() - time.monotonic()) > 0:
+                    await asyncio.sleep(min(max(left, 0.001), 1))
                 try:
                     await work()
                 except Exception as error:
-                    metrics.BACKGROUND_FAILURES.labels(name).inc()
+                    failures.inc()
                     if not isinstance(error, LedgerUnavailable):  # The ledger has logged that.
                         log.exception("background_work_failed", work=name)
 

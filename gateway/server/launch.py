@@ -1,32 +1,60 @@
-"""What a worker needs to read its settings again, in this process or another."""
+"""The settings that a server runs on, and how it reads them again."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gateway.settings import Settings, load_settings
+import structlog
+
+from gateway.notify import check_webhooks
+from gateway.routing import build_router
+from gateway.settings import ConfigError, Settings, load_settings
 
 # These take a restart. A reload changes all the others.
 FIXED_SETTINGS = (
     *("host", "port", "workers", "data_dir", "log_level", "redis_url", "redis_prefix", "redis_min_replicas"),
-    *(
-        "tiktoken",
-        "provider_silence_seconds",
-        "max_calls_in_flight",
-        "max_waiting_calls",
-        "max_buffered_bytes",
-    ),
+    *("tiktoken", "provider_silence_seconds"),
+    *("max_calls_in_flight", "max_waiting_calls", "max_buffered_bytes"),
 )
+
+log = structlog.get_logger()
+
+
+def read_settings(config: Path | None, flags: dict[str, object]) -> Settings:
+    """The settings, if a worker can run on them. Raises ConfigError otherwise."""
+    settings = load_settings(config, **flags)
+    build_router(settings)
+    check_webhooks(settings)
+    return settings
 
 
 @dataclass(frozen=True)
 class Launch:
     config: Path | None
     flags: dict[str, object]
-    # As they were at the start, with the port, admin token and store that start-up chose.
+    # As the operator gave them at the start.
+    written: Settings
+    # In force, with the port, admin token and store that start-up chose.
     settings: Settings
-    has_private_store: bool
 
-    def reload(self) -> Settings:
-        fresh = load_settings(self.config, **self.flags)
+    @property
+    def has_private_store(self) -> bool:
+        return self.written.redis_url is None
+
+    def reloaded(self) -> "Launch | None":
+        """With the config as it stands now; or None, after logging what is wrong with it."""
+        try:
+            fresh = read_settings(self.config, self.flags)
+        except ConfigError as error:
+            log_failed_reload(error)
+            return None
+        if ignored := [
+            name for name in FIXED_SETTINGS if getattr(fresh, name) != getattr(self.written, name)
+        ]:
+            log.warning("restart_needed", settings=ignored)
         kept = {name: getattr(self.settings, name) for name in FIXED_SETTINGS}
-        return fresh.model_copy(update=kept | {"admin_token": fresh.admin_token or self.settings.admin_token})
+        kept["admin_token"] = fresh.admin_token or self.settings.admin_token
+        return replace(self, settings=fresh.model_copy(update=kept))
+
+
+def log_failed_reload(error: ConfigError) -> None:
+    log.error("reload_failed", cause=str(error), effect="the old config stays in force")

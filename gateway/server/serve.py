@@ -1,32 +1,35 @@
 """Start-up: claims the data directory, the port and the store, then runs the workers."""
 
+import asyncio
 import contextlib
 import fcntl
 import os
 import resource
 import secrets
+import signal
 import socket
 from pathlib import Path
 from typing import IO
 
+import structlog
 import uvloop
 from pydantic import SecretStr
 
 from gateway.ledger.ledger import Ledger
 from gateway.logs import configure_logs
-from gateway.notify import check_webhooks
 from gateway.paths import DataDir
-from gateway.routing import build_router
-from gateway.server.launch import Launch
+from gateway.server.launch import Launch, read_settings
 from gateway.server.supervisor import Supervisor
 from gateway.server.welcome import welcome
 from gateway.server.worker import BACKLOG, Worker, open_store
-from gateway.settings import TOKEN_CHARS_MIN, ConfigError, Settings, load_settings
+from gateway.settings import TOKEN_CHARS_MIN, ConfigError, Settings
 from gateway.store.private import PrivateStore
 from gateway.store.servers import StoreUnusable
 
 # Each call takes two sockets, and many systems start a process with room for 1,024.
 OPEN_FILES_WANTED = 65_536
+
+log = structlog.get_logger()
 
 
 def _claim(data: DataDir) -> IO[str]:
@@ -51,7 +54,7 @@ def _admin_token(path: Path) -> SecretStr:
     if not path.exists() or not path.stat().st_size:
         with open(path, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             file.write(f"fb-admin-{secrets.token_hex(24)}\n")
-    token = path.read_text("utf-8-sig").strip()
+    token = path.read_text("utf-8-sig", errors="replace").strip()
     if len(token) < TOKEN_CHARS_MIN:
         raise ConfigError(f"The admin token in {path} is too short. Delete the file to have a new one made.")
     return SecretStr(token)
@@ -76,7 +79,11 @@ def _raise_open_files_limit() -> None:
 
 
 async def _serve(config: Path | None, flags: dict[str, object], written: Settings) -> None:
-    data = DataDir(written.data_dir)
+    data, loop, starting = DataDir(written.data_dir), asyncio.get_running_loop(), asyncio.current_task()
+    assert starting is not None
+    # Until the workers take these over, a signal abandons the start and stops the private store.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, starting.cancel)
     async with contextlib.AsyncExitStack() as stack:
         stack.enter_context(_claim(data))
         listener = stack.enter_context(_listen(written))
@@ -89,30 +96,39 @@ async def _serve(config: Path | None, flags: dict[str, object], written: Setting
             stack.push_async_callback(private.stop)
             chosen["redis_url"] = SecretStr(await private.start())
         settings = written.model_copy(update=chosen)
-        launch, store = Launch(config, flags, settings, written.redis_url is None), open_store(settings)
+        launch, store = Launch(config, flags, written, settings), open_store(settings)
         stack.push_async_callback(store.close)
         await store.open()
         greeting = await welcome(Ledger(store, settings), token_in_file=written.admin_token is None)
 
         async def on_ready() -> None:
-            data.url.write_text(settings.listening_url + "\n")
+            try:
+                data.url.write_text(settings.listening_url + "\n")
+            except OSError as error:
+                log.warning("url_not_saved", cause=error.strerror, effect="commands need FAREBOX_URL")
             stack.callback(data.url.unlink, missing_ok=True)
             print(greeting, flush=True)
 
-        if settings.workers == 1:
-            await Worker(launch).run(listener, on_ready)
-        else:
-            await Supervisor(launch, listener).run(on_ready)
+        server = Worker(launch, listener) if settings.workers == 1 else Supervisor(launch, listener)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(number, server.stop)
+        loop.add_signal_handler(signal.SIGHUP, server.reload)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
+        await server.run(on_ready)
 
 
 def serve(config: Path | None, flags: dict[str, object]) -> None:
     """Runs until it is signalled. Raises ConfigError if it can't start."""
-    settings = load_settings(config, **flags)
-    build_router(settings)
-    check_webhooks(settings)
+    # A request to reload waits until there is something to reload.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+    settings = read_settings(config, flags)
     configure_logs(settings.log_level)
     _raise_open_files_limit()
     try:
         uvloop.run(_serve(config, flags, settings))
     except StoreUnusable as error:
         raise ConfigError(str(error)) from error
+    except OSError as error:
+        raise ConfigError(f"Can't use {error.filename or settings.data_dir}: {error.strerror}.") from error
+    except asyncio.CancelledError:
+        log.info("stopped_while_starting")

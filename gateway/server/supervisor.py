@@ -1,10 +1,12 @@
-"""Runs several workers as processes, replaces any that dies, and passes signals on."""
+"""Runs several workers as processes, replaces any that dies, and tells them when to reload and to stop.
+
+Orders go through a pipe. There they wait for a worker that is still starting, which a signal would kill.
+"""
 
 import asyncio
-import dataclasses
+import contextlib
 import multiprocessing
 import os
-import shutil
 import signal
 import socket
 from collections.abc import Awaitable, Callable
@@ -17,12 +19,10 @@ from prometheus_client import multiprocess
 
 from gateway.logs import configure_logs
 from gateway.metrics import MULTIPROCESS_VARIABLE
-from gateway.paths import DataDir
-from gateway.routing import build_router
 from gateway.server.launch import Launch
 from gateway.server.worker import Worker
 from gateway.settings import ConfigError
-from gateway.store.servers import StoreUnusable
+from gateway.store.scratch import scratch_folder
 
 POLL_SECONDS = 0.05
 RESTART_PAUSE_SECONDS = 1
@@ -31,24 +31,37 @@ log = structlog.get_logger()
 
 
 def _work(launch: Launch, listener: socket.socket, supervisor: Connection) -> None:
-    # Out of the terminal's process group, a worker gets each Ctrl-C once, from the supervisor.
+    # Out of the terminal's process group, a worker hears of each Ctrl-C once, from the supervisor.
     os.setpgid(0, 0)
-    signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+    for number in (signal.SIGTTOU, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
     configure_logs(launch.settings.log_level)
 
     async def main() -> None:
-        worker, loop = Worker(launch), asyncio.get_running_loop()
+        worker, loop = Worker(launch, listener), asyncio.get_running_loop()
 
-        def on_orphaned() -> None:
-            loop.remove_reader(supervisor.fileno())
-            worker.stop()
+        def on_order() -> None:
+            try:
+                order = supervisor.recv()
+            except (EOFError, OSError):
+                # The supervisor was killed, and the next one needs the port.
+                loop.remove_reader(supervisor.fileno())
+                worker.drain(delay=False)
+                return
+            if isinstance(order, Launch):
+                worker.apply(order)
+            else:
+                worker.stop()
 
         async def on_ready() -> None:
-            supervisor.send(True)
+            with contextlib.suppress(OSError):
+                supervisor.send("ready")
 
-        # The supervisor never writes, so the pipe stirs only when it has died.
-        loop.add_reader(supervisor.fileno(), on_orphaned)
-        await worker.run(listener, on_ready)
+        # A service manager may signal every process at once. That is still one request to stop.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(number, worker.drain)
+        loop.add_reader(supervisor.fileno(), on_order)
+        await worker.run(on_ready)
 
     uvloop.run(main())
 
@@ -60,6 +73,34 @@ class Supervisor:
         self._workers: dict[BaseProcess, Connection] = {}
         self._stopping = False
 
+    def stop(self) -> None:
+        self._stopping = True
+        self._listener.close()
+        self._tell("stop")
+
+    def reload(self) -> None:
+        if launch := self._launch.reloaded():
+            self._launch = launch
+            self._tell(launch)
+
+    async def run(self, on_ready: Callable[[], Awaitable[None]]) -> None:
+        # Not in the data directory: these files are mapped into memory, where a full disk is fatal.
+        with scratch_folder() as folder:
+            os.environ[MULTIPROCESS_VARIABLE] = str(folder)
+            try:
+                for _ in range(self._launch.settings.workers):
+                    self._spawn()
+                await self._wait_until_ready()
+                if not self._stopping:
+                    await on_ready()
+                while not self._stopping:
+                    await self._replace_dead()
+            finally:
+                if not self._stopping:
+                    self.stop()
+                while any(process.is_alive() for process in self._workers):
+                    await asyncio.sleep(POLL_SECONDS)
+
     def _spawn(self) -> None:
         context = multiprocessing.get_context("spawn")
         ours, theirs = context.Pipe()
@@ -67,55 +108,32 @@ class Supervisor:
         process.start()
         theirs.close()
         self._workers[process] = ours
+        log.info("worker_started", pid=process.pid)
 
-    def _pass_on(self, number: signal.Signals) -> None:
-        if number == signal.SIGHUP:
+    def _tell(self, order: Launch | str) -> None:
+        for pipe in self._workers.values():
+            with contextlib.suppress(OSError):  # It has died, and its successor starts up to date.
+                pipe.send(order)
+
+    async def _wait_until_ready(self) -> None:
+        for pipe in self._workers.values():
+            while not pipe.poll():
+                await asyncio.sleep(POLL_SECONDS)
             try:
-                # A worker that starts later must have the new settings too.
-                settings = self._launch.reload()
-                build_router(settings)
-                self._launch = dataclasses.replace(self._launch, settings=settings)
-            except ConfigError:
-                pass  # Each worker reports it.
-        else:
-            self._stopping = True
-            self._listener.close()
-        for process in self._workers:
-            if process.pid and process.is_alive():
-                os.kill(process.pid, number)
-
-    async def run(self, on_ready: Callable[[], Awaitable[None]]) -> None:
-        folder = DataDir(self._launch.settings.data_dir).metrics
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir()
-        os.environ[MULTIPROCESS_VARIABLE] = str(folder)
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            asyncio.get_running_loop().add_signal_handler(number, self._pass_on, number)
-        for _ in range(self._launch.settings.workers):
-            self._spawn()
-        try:
-            while not all(pipe.poll() for pipe in self._workers.values()):
-                await asyncio.sleep(POLL_SECONDS)
-            if not self._stopping:
-                if not all(process.is_alive() for process in self._workers):
-                    raise StoreUnusable("A worker could not start; its error is above.")
-                await on_ready()
-            while not self._stopping:
-                await self._replace_dead()
-        finally:
-            if not self._stopping:
-                self._pass_on(signal.SIGTERM)
-            while any(process.is_alive() for process in self._workers):
-                await asyncio.sleep(POLL_SECONDS)
+                pipe.recv()
+            except (EOFError, OSError):
+                if not self._stopping:
+                    raise ConfigError("A worker could not start; its error is above.") from None
 
     async def _replace_dead(self) -> None:
         await asyncio.sleep(POLL_SECONDS)
-        for process in [
-            process for process in self._workers if not process.is_alive() and not self._stopping
-        ]:
-            log.error("worker_stopped", status=process.exitcode, action="starting another")
+        dead = [process for process in self._workers if not process.is_alive()]
+        if self._stopping or not dead:
+            return
+        for process in dead:
+            log.error("worker_stopped", pid=process.pid, status=process.exitcode, action="starting another")
             multiprocess.mark_process_dead(process.pid)  # type: ignore[no-untyped-call]
             self._workers.pop(process).close()
-            await asyncio.sleep(RESTART_PAUSE_SECONDS)
-            if not self._stopping:
-                self._spawn()
+        await asyncio.sleep(RESTART_PAUSE_SECONDS)
+        while not self._stopping and len(self._workers) < self._launch.settings.workers:
+            self._spawn()

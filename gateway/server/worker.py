@@ -1,37 +1,36 @@
 """One worker: serves on a socket until told to stop, then finishes the calls in flight."""
 
 import asyncio
+import contextlib
 import gc
-import signal
 import socket
 import threading
 import time
 from collections.abc import Awaitable, Callable
 
 import structlog
-from aiohttp import web
 
-from gateway import simulated
+from gateway import metrics, simulated
 from gateway.app import Gateway
 from gateway.books.archive import ARCHIVE_SECONDS, Archiver
 from gateway.ledger.housekeeping import Housekeeper
 from gateway.ledger.ledger import Ledger
-from gateway.notify import Notifier, check_webhooks
+from gateway.notify import Notifier
+from gateway.pricing.tokens import ENCODINGS
 from gateway.routing import build_router
 from gateway.server.background import Background
-from gateway.server.launch import Launch
+from gateway.server.connections import Connections
+from gateway.server.launch import Launch, log_failed_reload
 from gateway.settings import ConfigError, Settings
+from gateway.store.lane import StoreUnavailable
+from gateway.store.servers import StoreUnusable
 from gateway.store.store import Store
 
 HOUSEKEEPING_SECONDS = 0.25
 # Two renewals in a row can fail before a lease lapses.
 RENEWALS_PER_LEASE = 4
 LAST_SETTLEMENTS_SECONDS = 10
-# Longer than a load balancer keeps an idle connection, so that it is the one to close.
-KEEP_ALIVE_SECONDS = 650
-# After refusing a body, the server discards what arrives for this long, so that the sender can read the
-# answer.
-LINGER_SECONDS = 2
+STORE_MEMORY_SECONDS = 5
 BACKLOG = 4096
 
 log = structlog.get_logger()
@@ -43,62 +42,86 @@ def open_store(settings: Settings) -> Store:
 
 
 class Worker:
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: Launch, listener: socket.socket) -> None:
         self._launch = launch
-        self._stop = asyncio.Event()
-        self._hurry = False
+        self._listener = listener
+        self._gateway: Gateway | None = None
+        self._simulated_url = ""
+        self._draining = asyncio.Event()
+        self._delays = True
+        self._stop_requests = 0
+
+    def drain(self, *, delay: bool = True) -> None:
+        self._delays &= delay
+        self._draining.set()
 
     def stop(self) -> None:
         """The second request to stop doesn't wait for the calls in flight."""
-        self._hurry = self._stop.is_set()
-        self._stop.set()
+        self._stop_requests += 1
+        self.drain()
 
-    async def run(self, listener: socket.socket, on_ready: Callable[[], Awaitable[None]]) -> None:
-        settings, loop = self._launch.settings, asyncio.get_running_loop()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            loop.add_signal_handler(number, self.stop)
-        store, background = open_store(settings), Background()
-        provider, simulated_url = await simulated.start()
-        gateway = Gateway(Ledger(store, settings), build_router(settings, simulated_url))
-        notifier = Notifier(gateway.ledger)
-        runner = web.AppRunner(
-            gateway.app,
-            access_log=None,
-            keepalive_timeout=KEEP_ALIVE_SECONDS,
-            lingering_time=LINGER_SECONDS,
-            shutdown_timeout=1,
-        )
-        try:
-            await store.open()
-            loop.add_signal_handler(signal.SIGHUP, self._reload, gateway, simulated_url)
-            self._start_background(gateway, notifier, background)
-            await runner.setup()
-            assert runner.server is not None
-            server = await loop.create_server(runner.server, sock=listener, backlog=BACKLOG)
+    def reload(self) -> None:
+        if launch := self._launch.reloaded():
+            self.apply(launch)
+
+    def apply(self, launch: Launch) -> None:
+        if gateway := self._gateway:
+            try:
+                gateway.proxy.router = build_router(launch.settings, self._simulated_url)
+            except ConfigError as error:
+                log_failed_reload(error)
+                return
+            gateway.ledger.configure(launch.settings)
+            gateway.proxy.upstream.forget_routes()
+        self._launch = launch
+        log.info("reloaded")
+
+    async def run(self, on_ready: Callable[[], Awaitable[None]]) -> None:
+        # What is set up here is taken down in the reverse order.
+        async with contextlib.AsyncExitStack() as stack:
+            store = open_store(self._launch.settings)
+            stack.push_async_callback(store.close)
+            if not await self._reach(store):
+                return
+            provider, self._simulated_url = await simulated.start()
+            stack.push_async_callback(provider.cleanup)
+            settings = self._launch.settings
+            ledger = Ledger(store, settings)
+            gateway = self._gateway = Gateway(ledger, build_router(settings, self._simulated_url))
+            stack.push_async_callback(gateway.proxy.upstream.close)
+            notifier, background = Notifier(ledger), Background()
+            stack.push_async_callback(notifier.close)
+            stack.push_async_callback(background.stop)
+            stack.push_async_callback(_settle_the_last, gateway)
+            connections = Connections(gateway.app, lambda: ledger.settings.client_timeout_seconds)
+            await connections.runner.setup()
+            stack.push_async_callback(connections.runner.cleanup)
+            self._start_background(gateway, notifier, connections, background)
+            server = await asyncio.get_running_loop().create_server(
+                connections.accept, sock=self._listener, backlog=BACKLOG
+            )
             # What exists now lives for good, so the collector need not keep looking at it.
             gc.freeze()
             await on_ready()
             if settings.tiktoken:
-                threading.Thread(
-                    target=gateway.proxy.holder.counter.load, name="vocabulary", daemon=True
-                ).start()
-            await self._stop.wait()
-            await self._drain(gateway, server)
-        finally:
-            await runner.cleanup()
-            if unsettled := await gateway.proxy.calls.finish(LAST_SETTLEMENTS_SECONDS):
-                log.error(
-                    "stopped_with_unsettled_calls",
-                    calls=unsettled,
-                    effect="their whole holds will be charged",
-                )
-            await background.stop()
-            await notifier.close()
-            await gateway.proxy.upstream.close()
-            await provider.cleanup()
-            await store.close()
+                threading.Thread(target=_load_vocabulary, args=[gateway], daemon=True).start()
+            await self._draining.wait()
+            await self._drain(gateway, connections, server)
 
-    def _start_background(self, gateway: Gateway, notifier: Notifier, background: Background) -> None:
+    async def _reach(self, store: Store) -> bool:
+        """Start-up has checked the store. A worker that replaces another may still find it away."""
+        while not self._draining.is_set():
+            try:
+                await store.open(check=False)
+                return True
+            except StoreUnusable as error:
+                log.error("store_unavailable", cause=str(error))
+                await asyncio.sleep(1)
+        return False
+
+    def _start_background(
+        self, gateway: Gateway, notifier: Notifier, connections: Connections, background: Background
+    ) -> None:
         ledger = gateway.ledger
         housekeeper = Housekeeper(ledger, on_events=notifier.wake)
         archiver = Archiver(ledger, has_private_store=self._launch.has_private_store)
@@ -110,32 +133,45 @@ class Worker:
             gateway.proxy.calls.renew_leases,
         )
         background.every(lambda: 1, "gauges", gateway.publish_gauges)
+        background.every(lambda: STORE_MEMORY_SECONDS, "store_memory", lambda: _measure(ledger.store))
+        background.every(lambda: 1, "connections", connections.drop_stalled)
 
-    def _reload(self, gateway: Gateway, simulated_url: str) -> None:
-        try:
-            settings = self._launch.reload()
-            router = build_router(settings, simulated_url)
-            check_webhooks(settings)
-        except ConfigError as error:
-            log.error("reload_failed", cause=str(error), effect="the old config stays in force")
-            return
-        gateway.ledger.configure(settings)
-        gateway.proxy.router = router
-        gateway.proxy.upstream.forget_routes()
-        log.info("reloaded")
-
-    async def _drain(self, gateway: Gateway, server: asyncio.AbstractServer) -> None:
+    async def _drain(
+        self, gateway: Gateway, connections: Connections, server: asyncio.AbstractServer
+    ) -> None:
         settings = gateway.ledger.settings
         log.info("stopping", requests_in_flight=gateway.requests_in_flight)
         # /readyz fails from now on, and load balancers get a while to notice before the port closes.
         gateway.is_stopping = True
-        await self._wait_while(lambda: True, settings.shutdown_delay_seconds)
+        await self._wait_while(lambda: self._delays, settings.shutdown_delay_seconds)
         server.close()
         # A connection accepted just now has yet to send its request.
         await asyncio.sleep(0.1)
-        await self._wait_while(lambda: gateway.requests_in_flight > 0, settings.shutdown_grace_seconds)
+        await self._wait_while(
+            lambda: gateway.requests_in_flight > 0 or bool(connections.still_sending()),
+            settings.shutdown_grace_seconds,
+        )
 
     async def _wait_while(self, condition: Callable[[], bool], seconds: float) -> None:
         deadline = time.monotonic() + seconds
-        while condition() and time.monotonic() < deadline and not self._hurry:
+        while condition() and time.monotonic() < deadline and self._stop_requests < 2:
             await asyncio.sleep(0.02)
+
+
+def _load_vocabulary(gateway: Gateway) -> None:
+    counter = gateway.proxy.holder.counter
+    counter.load()
+    if missing := [name for name in ENCODINGS if not counter.has(name)]:
+        log.warning("vocabulary_missing", names=missing, effect="prompts are bounded by their bytes")
+    else:
+        log.info("vocabulary_loaded")
+
+
+async def _measure(store: Store) -> None:
+    with contextlib.suppress(StoreUnavailable):  # Housekeeping reports an outage.
+        metrics.set_store_memory(await store.memory())
+
+
+async def _settle_the_last(gateway: Gateway) -> None:
+    if unsettled := await gateway.proxy.calls.finish(LAST_SETTLEMENTS_SECONDS):
+        log.error("stopped_with_unsettled_calls", calls=unsettled, effect="their whole holds will be charged")

@@ -9,10 +9,11 @@ from typing import Any
 
 import hiredis
 import redis
+import structlog
 from redis.asyncio.connection import AbstractConnection
 
 from gateway.store.scripts import Script
-from gateway.store.servers import CONNECTION_ERRORS, Address, Servers
+from gateway.store.servers import CONNECTION_ERRORS, Address, Servers, ask
 
 ROUND_TRIP_SECONDS = 5
 REPLICA_WAIT_MS = 1000
@@ -20,6 +21,11 @@ REPLICA_WAIT_MS = 1000
 REQUESTS_PER_RUN_MAX = 64
 
 Command = Any  # A tuple of str, bytes and int; hiredis declares tuples of one.
+# WAIT covers this connection's own writes only. A repeated request finds its work done and writes
+# nothing, so a write is added after it.
+_WITNESS = "#!lua flags=allow-oom\nreturn redis.call('SET', KEYS[1], 1, 'PX', 1000)"
+
+log = structlog.get_logger()
 
 
 class StoreUnavailable(Exception):
@@ -28,6 +34,27 @@ class StoreUnavailable(Exception):
     def __init__(self, cause: object, *, maybe_done: bool) -> None:
         super().__init__(str(cause) or type(cause).__name__)
         self.maybe_done = maybe_done
+        # A full server, or a missing permission, will be no different a moment later.
+        self.is_lasting = isinstance(cause, redis.OutOfMemoryError | redis.exceptions.NoPermissionError)
+
+
+def _pack(command: Command) -> bytes:
+    packed: bytes = hiredis.pack_command(command)
+    return packed
+
+
+async def _exchange(connection: AbstractConnection, commands: list[bytes]) -> list[Any]:
+    """One reply, or one refusal, for each command."""
+    await connection.send_packed_command(b"".join(commands), check_health=False)
+    replies = []
+    for _ in commands:
+        try:
+            replies.append(await connection.read_response())
+        except redis.ReadOnlyError:
+            raise  # This server is no longer the primary: connect afresh.
+        except redis.ResponseError as error:
+            replies.append(error)
+    return replies
 
 
 @dataclass(slots=True)
@@ -38,15 +65,16 @@ class _Job:
     arguments: list[Any]
     futures: list[asyncio.Future[Any]]
 
-    def command(self, *, with_source: bool) -> Command:
+    def packed(self, *, with_source: bool) -> bytes:
         if self.script is None:
-            return tuple(self.arguments)
+            return b"".join(self.arguments)
         head = ("EVAL", self.script.source) if with_source else ("EVALSHA", self.script.sha)
-        return (*head, 2, *self.arguments)
+        return _pack((*head, 2, *self.arguments))
 
     def answer(self, reply: Any) -> None:
         if isinstance(reply, Exception):
-            self.fail(reply, maybe_done=False)
+            # Redis names the script in an error that arose while it ran, and keeps the writes before it.
+            self.fail(reply, maybe_done="script: " in str(reply))
             return
         for future, result in zip(self.futures, reply if self.script else [reply], strict=True):
             if not future.done():
@@ -84,8 +112,9 @@ class Lane:
         return future
 
     def send(self, command: Command) -> asyncio.Future[Any]:
-        future = self._loop.create_future()
-        self._jobs.append(_Job(None, list(command), [future]))
+        # Packed here, so that a command that can't be sent fails its own caller and nobody else.
+        packed, future = _pack(command), self._loop.create_future()
+        self._jobs.append(_Job(None, [packed], [future]))
         self._work.set()
         return future
 
@@ -106,47 +135,69 @@ class Lane:
             jobs, self._jobs, self._open_runs = self._jobs, [], {}
             sent = False
             try:
-                connection = self._connection = self._connection or await self._servers.connect(self._address)
+                connection = self._connection or await self._connect()
                 sent = True
                 async with asyncio.timeout(ROUND_TRIP_SECONDS):
                     if unknown := await self._round_trip(connection, jobs, with_source=False):
                         await self._round_trip(connection, unknown, with_source=True)
-            except CONNECTION_ERRORS as error:
+            except Exception as error:
+                # Whatever went wrong, the lane lives on: every later request depends on it.
+                if not isinstance(error, CONNECTION_ERRORS):
+                    log.exception("bug")
                 for job in jobs:
                     job.fail(error, maybe_done=sent)
                 await self._disconnect()
+
+    async def _connect(self) -> AbstractConnection:
+        connection = self._connection = await self._servers.connect(self._address)
+        if self._min_replicas:
+            # While replicas are missing nothing is sent, so no hold is left behind to be released later.
+            self._require_copies(await ask(connection, "WAIT", self._min_replicas, 1))
+        return connection
+
+    def _require_copies(self, copies: object) -> None:
+        if not isinstance(copies, int):
+            raise redis.RedisError(f"WAIT, which redis_min_replicas needs, failed: {copies}")
+        if copies < self._min_replicas:
+            raise redis.RedisError(
+                f"{copies} of its replicas answered, and redis_min_replicas is {self._min_replicas}"
+            )
 
     async def _round_trip(
         self, connection: AbstractConnection, jobs: list[_Job], *, with_source: bool
     ) -> list[_Job]:
         """Answers the jobs, and returns those whose script the server doesn't have."""
-        commands = [job.command(with_source=with_source) for job in jobs]
-        witness = self._min_replicas and next((job for job in jobs if job.script), None)
-        if witness:
-            # WAIT covers this connection's own writes only, and a retried request may make none.
-            commands.append(("SET", witness.arguments[0] + ":written", 1, "PX", REPLICA_WAIT_MS))
-            commands.append(("WAIT", self._min_replicas, REPLICA_WAIT_MS))
-        await connection.send_packed_command(
-            b"".join(map(hiredis.pack_command, commands)), check_health=False
-        )
-        replies = []
-        for _ in commands:
-            try:
-                replies.append(await connection.read_response())
-            except redis.ReadOnlyError:
-                raise  # This server is no longer the primary: connect afresh.
-            except redis.ResponseError as error:
-                replies.append(error)
-        if witness:
-            written, copies = replies[-2:]
-            if not isinstance(written, bytes | redis.OutOfMemoryError):
-                raise written
-            if not isinstance(copies, int) or copies < self._min_replicas:
-                raise redis.RedisError(f"fewer than {self._min_replicas} replicas acknowledged the write")
+        commands = [job.packed(with_source=with_source) for job in jobs]
+        if self._min_replicas:
+            replies = await self._exchange_and_replicate(connection, jobs, commands)
+        else:
+            replies = await _exchange(connection, commands)
         unknown = []
-        for job, reply in zip(jobs, replies, strict=False):
-            if isinstance(reply, redis.exceptions.NoScriptError):
+        for job, reply in zip(jobs, replies, strict=True):
+            if isinstance(reply, redis.exceptions.NoScriptError) and not with_source:
                 unknown.append(job)
             else:
                 job.answer(reply)
         return unknown
+
+    async def _exchange_and_replicate(
+        self, connection: AbstractConnection, jobs: list[_Job], commands: list[bytes]
+    ) -> list[Any]:
+        """The replies, once enough replicas have everything that those replies rest on."""
+        wait = _pack(("WAIT", self._min_replicas, REPLICA_WAIT_MS))
+
+        def witness(job: _Job) -> bytes:
+            return _pack(("EVAL", _WITNESS, 1, job.arguments[0] + ":written"))
+
+        first = [witness(job) for job in jobs if job.script][:1]
+        *replies, copies = await _exchange(connection, [*commands, *first, wait])
+        if first and isinstance(replies.pop(), Exception):
+            # That tree's slot may be moving, which must not stop the node's other trees.
+            for job, reply in zip(jobs, replies, strict=True):
+                if job.script and not isinstance(reply, Exception):
+                    written, copies = await _exchange(connection, [witness(job), wait])
+                    if isinstance(written, Exception):
+                        raise written
+                    break
+        self._require_copies(copies)
+        return replies

@@ -4,10 +4,8 @@ import asyncio
 import contextlib
 import fcntl
 import os
-import shutil
-import signal
 import subprocess
-import tempfile
+import time
 from pathlib import Path
 from typing import IO
 from urllib.parse import quote
@@ -15,6 +13,7 @@ from urllib.parse import quote
 import structlog
 
 from gateway.store.program import find_server_program
+from gateway.store.scratch import scratch_folder
 from gateway.store.servers import CONNECTION_ERRORS, Servers, StoreUnusable
 
 SOCKET_NAME = "store.sock"
@@ -23,6 +22,8 @@ SOCKET_PATH_BYTES_MAX = 100
 POLL_SECONDS = 0.02
 RESTART_PAUSE_SECONDS = 0.5
 ORPHAN_STOP_SECONDS = 60
+# Every acknowledged write is on disk already, so a server that won't stop can be killed.
+STOP_SECONDS = 10
 LOG_BYTES_MAX = 10_000_000
 _OPTIONS = {
     "port": "0",
@@ -31,6 +32,8 @@ _OPTIONS = {
     "appendonly": "yes",
     "appendfsync": "always",
     "aof-load-truncated": "yes",
+    # Plain commands, which Redis and Valkey both read. Their snapshot formats differ.
+    "aof-use-rdb-preamble": "no",
     "save": "",
     "maxmemory-policy": "noeviction",
     "loglevel": "warning",
@@ -44,19 +47,19 @@ class PrivateStore:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._log = folder / "store.log"
-        self._link_folder: Path | None = None
+        self._held = contextlib.ExitStack()
         self._process: subprocess.Popen[bytes] | None = None
         self._watcher: asyncio.Task[None] | None = None
-        self._lock: IO[str] | None = None
 
     async def start(self) -> str:
         """Returns the server's URL, once it has loaded its data."""
         program = await find_server_program()
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = self._lock = await self._take_over()
-        url = "unix://" + quote(str(self._socket_path()))
-        process = self._spawn(program, lock)
+        url = "unix://" + quote(os.fsencode(self._socket_path()))
         servers = Servers(url)
+        lock = self._held.enter_context((self._folder / "store.pid").open("a+"))
+        await self._take_over(lock, servers)
+        process = self._spawn(program, lock)
         while True:
             with contextlib.suppress(*CONNECTION_ERRORS):
                 await servers.ask_once(None, "DBSIZE")
@@ -75,26 +78,23 @@ class PrivateStore:
             self._watcher.cancel()
         if self._process:
             self._process.terminate()
-            await asyncio.to_thread(self._process.wait)
-        if self._lock:
-            self._lock.close()
-        if self._link_folder:
-            shutil.rmtree(self._link_folder, ignore_errors=True)
-
-    async def _take_over(self) -> IO[str]:
-        """Stops a server that outlived a killed gateway. It inherited this lock, and the file names it."""
-        lock = (self._folder / "store.pid").open("a+")
-        for attempt in range(int(ORPHAN_STOP_SECONDS / POLL_SECONDS)):
             try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                return lock
-            except BlockingIOError:
-                if attempt == 0:
-                    lock.seek(0)
-                    with contextlib.suppress(ProcessLookupError, ValueError):
-                        os.kill(int(lock.read()), signal.SIGTERM)
-                await asyncio.sleep(POLL_SECONDS)
-        lock.close()
+                await asyncio.to_thread(self._process.wait, STOP_SECONDS)
+            except subprocess.TimeoutExpired:
+                self._process.kill()
+                await asyncio.to_thread(self._process.wait)
+        self._held.close()
+
+    async def _take_over(self, lock: IO[str], servers: Servers) -> None:
+        """Stops a server that outlived a killed gateway. It inherited this lock."""
+        deadline = time.monotonic() + ORPHAN_STOP_SECONDS
+        while time.monotonic() < deadline:
+            with contextlib.suppress(BlockingIOError):
+                return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # Through its socket: a process id from a file may be somebody else's by now.
+            with contextlib.suppress(*CONNECTION_ERRORS):
+                await servers.ask_once(None, "SHUTDOWN")
+            await asyncio.sleep(POLL_SECONDS)
         raise StoreUnusable(
             f"An earlier store is still running in {self._folder}; stop the process in store.pid."
         )
@@ -103,8 +103,7 @@ class PrivateStore:
         path = self._folder / SOCKET_NAME
         if len(os.fsencode(path)) <= SOCKET_PATH_BYTES_MAX:
             return path
-        self._link_folder = Path(tempfile.mkdtemp(prefix="farebox-", dir="/tmp"))
-        link = self._link_folder / SOCKET_NAME
+        link = self._held.enter_context(scratch_folder("/tmp")) / SOCKET_NAME
         link.symlink_to(path)
         return link
 

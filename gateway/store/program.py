@@ -1,30 +1,47 @@
 """Finds the server program for the private store, installing conda-forge's Valkey if there is none."""
 
 import asyncio
+import fcntl
+import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 import platformdirs
 
 from gateway.store.servers import StoreUnusable
+from gateway.store.store import REDIS_MAJOR_MIN
 
 PACKAGE = "valkey-server"
 
 
+def _is_recent(program: str) -> bool:
+    version = re.search(rb"v=(\d+)", subprocess.run([program, "--version"], capture_output=True).stdout)
+    return version is not None and int(version[1]) >= REDIS_MAJOR_MIN
+
+
 async def find_server_program() -> Path:
-    if on_path := shutil.which("valkey-server") or shutil.which("redis-server"):
-        return Path(on_path)
+    for name in ("valkey-server", "redis-server"):
+        if (on_path := shutil.which(name)) and _is_recent(on_path):
+            return Path(on_path).absolute()
     cache = platformdirs.user_cache_path("farebox")
     program, finished = cache / "valkey" / "bin" / PACKAGE, cache / "valkey" / "installed"
-    if not finished.exists():
-        print(
-            f"No valkey-server or redis-server is on PATH. Installing conda-forge's {PACKAGE} into {cache} …",
-            file=sys.stderr,
-            flush=True,
-        )
-        await _install(cache)
-        finished.touch()
+    if finished.exists():
+        return program
+    cache.mkdir(parents=True, exist_ok=True)
+    with (cache / "install.lock").open("a") as lock:
+        # Another server may be installing it at this moment.
+        await asyncio.to_thread(fcntl.flock, lock, fcntl.LOCK_EX)
+        if not finished.exists():
+            print(
+                f"No valkey-server or redis-server {REDIS_MAJOR_MIN}+ is on PATH. "
+                f"Installing conda-forge's {PACKAGE} into {cache} …",
+                file=sys.stderr,
+                flush=True,
+            )
+            await _install(cache)
+            finished.touch()
     return program
 
 

@@ -3,7 +3,9 @@ name.
 """
 
 import asyncio
-from typing import Any
+import re
+from collections import deque
+from typing import Any, TypeVar
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import redis
@@ -17,6 +19,7 @@ SENTINEL_PORT = 26379
 # None stands for the server in the URL, or the sentinels' primary.
 Address = tuple[str, int] | None
 CONNECTION_ERRORS = (redis.RedisError, OSError, TimeoutError)
+_Server = TypeVar("_Server")
 
 
 class StoreUnusable(Exception):
@@ -29,18 +32,32 @@ async def ask(connection: AbstractConnection, *command: str | int) -> Any:
         return await connection.read_response()
 
 
+def _in_turn(servers: deque[_Server]) -> list[_Server]:
+    """Each time another comes first, so that one which hangs or is out of date can't mislead for good."""
+    order = list(servers)
+    servers.rotate(-1)
+    return order
+
+
 class Servers:
     def __init__(self, url: str) -> None:
-        self._sentinels: list[tuple[str, int]] = []
+        self._sentinels: deque[tuple[str, int]] = deque()
         self._slots: list[Address] = []
+        # Whom to ask about the cluster's slots.
+        self._nodes: deque[Address] = deque([None])
         self.is_cluster = False
         try:
-            plain = self._take_sentinels(url) if "+sentinel://" in url else url
+            url = re.sub(r"^valkey", "redis", url, flags=re.IGNORECASE)
+            parts = urlsplit(url)
+            if parts.scheme != "unix" and "@" in parts.path + parts.fragment:
+                raise ValueError("a password that is not percent-encoded")
+            plain = self._take_sentinels(url) if parts.scheme.endswith("+sentinel") else url
             self._options: dict[str, Any] = dict(parse_url(plain))
             self._make = self._options.pop("connection_class", Connection)
             # Retries belong to the caller, which knows whether a repeat is harmless.
             self._options.update(
                 protocol=2,
+                decode_responses=False,
                 retry=Retry(NoBackoff(), 0),
                 socket_timeout=None,
                 socket_connect_timeout=CONNECT_SECONDS,
@@ -50,7 +67,8 @@ class Servers:
             # The cause may quote the URL, which may hold a password.
             raise StoreUnusable(
                 "redis_url must look like redis://[user:password@]host:6379, rediss://… for TLS, "
-                "unix:///path, or redis+sentinel://host1:26379,host2:26379/primary-name."
+                "unix:///path, or redis+sentinel://host1:26379,host2:26379/primary-name. "
+                "In a password, write / as %2F, # as %23 and ? as %3F."
             ) from None
 
     def _take_sentinels(self, url: str) -> str:
@@ -87,7 +105,7 @@ class Servers:
 
     async def _ask_sentinels(self) -> tuple[str, int]:
         cause = "they know no such primary"
-        for sentinel in self._sentinels:
+        for sentinel in _in_turn(self._sentinels):
             try:
                 found = await self.ask_once(
                     sentinel,
@@ -98,7 +116,7 @@ class Servers:
                     **self._sentinel_login,
                 )
             except CONNECTION_ERRORS as error:
-                cause = str(error)
+                cause = str(error) or "they did not answer"
                 continue
             if found:
                 return found[0].decode(), int(found[1])
@@ -110,7 +128,7 @@ class Servers:
             self.is_cluster = b"cluster_enabled:1" in await self.ask_once(None, "INFO", "cluster")
         if not self.is_cluster:
             return
-        for node in (None, *self.primaries()):
+        for node in _in_turn(self._nodes):
             try:
                 ranges = await self.ask_once(node, "CLUSTER", "SLOTS")
             except CONNECTION_ERRORS:
@@ -118,10 +136,15 @@ class Servers:
                     raise
                 continue
             slots: list[Address] = [None] * REDIS_CLUSTER_HASH_SLOTS
-            for first, last, (host, port, *_), *_ in ranges:
-                # A node that doesn't know its own address means the one that it was reached at.
-                name = host.decode() if host else node[0] if node else self._options["host"]
-                slots[first : last + 1] = [(name, port)] * (last + 1 - first)
+            nodes: list[Address] = [None]
+            # A node that doesn't know its own address means the one that it was reached at.
+            reached = node[0] if node else self._options.get("host", "localhost")
+            for first, last, *serving in ranges:
+                addresses = [(host.decode() if host else reached, port) for host, port, *_ in serving]
+                slots[first : last + 1] = addresses[:1] * (last + 1 - first)
+                nodes += addresses
+            if set(nodes) != set(self._nodes):
+                self._nodes = deque(dict.fromkeys(nodes))
             self._slots = slots
             return
 

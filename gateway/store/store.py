@@ -61,21 +61,23 @@ class Store:
                 if cursor == b"0":
                     break
 
-    async def open(self) -> None:
+    async def open(self, *, check: bool = True) -> None:
+        """Finds the servers and, with `check`, refuses any that could lose or misread the ledger."""
         try:
             await self._servers.discover()
-            for address in self._servers.primaries():
-                await self._check_server(address)
-            await self._check_format()
+            if check:
+                for address in self._servers.primaries():
+                    await self._check_server(address)
+                await self._check_format()
         except (*CONNECTION_ERRORS, StoreUnavailable) as error:
             raise StoreUnusable(
-                f"Can't use the store at redis_url: {error or 'it did not answer'}"
+                f"Can't use the store at redis_url: {str(error) or 'it did not answer'}"
             ) from error
 
     async def close(self) -> None:
         if self._discovery:
             self._discovery.cancel()
-        for lane in self._lanes.values():
+        for lane in list(self._lanes.values()):
             await lane.close()
 
     async def is_ready(self) -> bool:
@@ -84,6 +86,11 @@ class Store:
         except StoreUnavailable:
             return False
         return True
+
+    async def memory(self) -> list[tuple[int, int]]:
+        """For each primary, the bytes in use and its `maxmemory`, which is 0 if it has none."""
+        infos = [await self._info(address, "memory") for address in self._servers.primaries()]
+        return [(int(info.get("used_memory", 0)), int(info.get("maxmemory", 0))) for info in infos]
 
     def _lane_for(self, key: str) -> Lane:
         return self._lane_at(self._servers.address_of(key))
@@ -105,7 +112,7 @@ class Store:
 
     async def _retry(self, attempt: Callable[[], Awaitable[Any]], failure: StoreUnavailable) -> Any:
         deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.01
-        while time.monotonic() + pause < deadline:
+        while time.monotonic() + pause < deadline and not failure.is_lasting:
             if self._servers.is_cluster and (self._discovery is None or self._discovery.done()):
                 self._discovery = asyncio.create_task(self._rediscover())
             await asyncio.sleep(pause)
@@ -120,10 +127,17 @@ class Store:
         with contextlib.suppress(*CONNECTION_ERRORS):
             await self._servers.discover()
 
+    async def _info(self, address: Address, *sections: str) -> dict[str, str]:
+        lines = (await self._ask(address, "INFO", *sections)).decode(errors="replace").splitlines()
+        return dict(line.split(":", 1) for line in lines if ":" in line)
+
     async def _check_server(self, address: Address) -> None:
         # INFO, because managed services switch CONFIG off.
-        lines = (await self._ask(address, "INFO")).decode().splitlines()
-        info = dict(line.split(":", 1) for line in lines if ":" in line)
+        info = await self._info(address)
+        if "sentinel_masters" in info:
+            raise StoreUnusable("redis_url names a sentinel. Write redis+sentinel://host:26379/primary-name.")
+        if info.get("role", "master") != "master":
+            raise StoreUnusable("redis_url names a read-only replica. Name the primary, or its sentinels.")
         if int(info["redis_version"].split(".")[0]) < REDIS_MAJOR_MIN:
             raise StoreUnusable(
                 f"The store is Redis {info['redis_version']}; Farebox needs 7.0 or later, or Valkey."
