@@ -1,0 +1,35 @@
+# Each target makes the environment that it needs, in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test lint bench chaos constraints
+
+run: .venv/run.installed
+	@exec $(BIN)/farebox serve $(ARGS)
+
+test: .venv/test.installed
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+lint: .venv/lint.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict gateway
+
+# Needs Linux, two idle cores, wrk, and nginx with its echo module (Debian: wrk nginx-light).
+bench: .venv/test.installed
+	$(BIN)/python -m tests.bench.speed $(ARGS)
+
+chaos: .venv/test.installed
+	$(BIN)/python -m tests.chaos --calls 100000 --faults 100 $(ARGS)
+
+# Pins every dependency afresh. Needs uv.
+constraints:
+	uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
+		--no-annotate --no-header --quiet --output-file constraints.txt
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/%.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.$(if $(filter run,$*),,[$*])'
+	@touch $@
