@@ -78,6 +78,7 @@ class AccountFields(Shape):
         return accounts.Change(
             **{name: given[name] for name in ("caps", "task_caps", "labels", "timezone") if name in given},
             balances=self.balances or {},
+            removes_balances="balances" in given and self.balances is None,
             settings={name: given[name] for name in SETTINGS if name in given},
             about={name: given[name] for name in _ABOUT if name in given},
             state=state,
@@ -166,7 +167,7 @@ def _credits(nanos: int | None) -> str | None:
     return None if nanos is None else format_credits(nanos)
 
 
-def _cap_view(cap: dict[str, Any]) -> Cap:
+def cap_view(cap: dict[str, Any]) -> Cap:
     resource = resource_of(cap["cap"])
     return {
         "limit": to_json(resource, cap["limit"]),
@@ -200,7 +201,7 @@ def account_view(described: Reply) -> Account:
         "held": amounts_view(life[6:12]),
         "remaining": _credits(described.get("remaining")),
         "caps": {
-            cap["cap"]: _cap_view(cap) for cap in sorted(described["limits"], key=lambda cap: cap["cap"])
+            cap["cap"]: cap_view(cap) for cap in sorted(described["limits"], key=lambda cap: cap["cap"])
         },
         "balances": {
             name: _balance_view(name, held) for name, held in sorted(account.get("balances", {}).items())

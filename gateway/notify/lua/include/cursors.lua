@@ -1,0 +1,53 @@
+-- Where each webhook has got to in the tree's outbox, and dropping the events that all are past.
+-- A cursor has  done      the last event that it is past
+--               upto      the last event of the message under way, fixed until that is delivered
+--               due       when the next attempt may start: the end of a lease, or of a back-off
+--               holder    who has the lease
+--               failures  attempts that failed in a row
+--               paid      the time up to which messages have used the allowance
+--               missed    since when only replicas without this webhook have looked
+-- #include serve
+-- Replicas differ while a config rolls out, so one that lacks a webhook doesn't drop its events at once.
+local FORGET_MS = 300000
+-- Redis serves nobody else during a script, so a backlog is dropped in slices.
+local DROPS_MAX = 500
+
+local function read_progress()
+  return read("tree", "webhooks") or { dropped = 0, cursors = {} }
+end
+
+local function save_progress(progress)
+  save("tree", "webhooks", progress)
+end
+
+-- Makes the cursors match `configured`, a set of webhook ids. A new webhook starts at the oldest event kept.
+local function follow_config(progress, configured)
+  for id in pairs(configured) do
+    if not progress.cursors[id] then
+      progress.cursors[id] = { done = progress.dropped, due = 0, failures = 0, paid = 0 }
+      save_progress(progress)
+    end
+  end
+  for id, cursor in pairs(progress.cursors) do
+    local missed = not configured[id] and (cursor.missed or NOW) or nil
+    if missed ~= cursor.missed then
+      cursor.missed = missed
+      save_progress(progress)
+    elseif missed and NOW - missed >= FORGET_MS then
+      progress.cursors[id] = nil
+      save_progress(progress)
+    end
+  end
+end
+
+local function drop_delivered(progress)
+  local last, is_awaited = math.min(tree.events, progress.dropped + DROPS_MAX), next(progress.cursors)
+  for _, cursor in pairs(progress.cursors) do last = math.min(last, cursor.done) end
+  for seq = progress.dropped + 1, last do
+    -- With no cursor at all, a replica that has a webhook may have yet to look.
+    if not is_awaited and NOW - read("outbox", digits(seq)).at < FORGET_MS then break end
+    save("outbox", digits(seq))
+    progress.dropped = seq
+    save_progress(progress)
+  end
+end

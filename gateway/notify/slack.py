@@ -1,0 +1,89 @@
+"""Events as Slack messages. Agents write names, goals and notes, so all of that goes in plain-text blocks."""
+
+import html
+import re
+from typing import Any
+
+from gateway.amounts import describe, resource_of
+from gateway.ledger.handoff_views import handoff_view, shortfall, suggested_increase
+from gateway.ledger.refusals import Reply
+
+# Slack refuses a text object over 3,000 characters, and a message that it refuses would be retried for ever.
+DIGEST_EVENTS_MAX = 50
+DIGEST_LINES_PER_BLOCK = 10
+DIGEST_LINE_CHARS_MAX = 240
+LINE_CHARS_MAX = 560
+
+_CUT_ENTITY = re.compile(r"&[a-z]*$")
+
+
+def _plain(text: str, limit: int) -> str:
+    """One line with no markup. Some receivers ping on a bare @channel, so a zero-width space breaks it."""
+    line = "".join(char if char.isprintable() else " " for char in text[: limit + 1])
+    line = html.escape(line, quote=False).replace("@", "@\u200b")
+    # Slack may count in UTF-16, where an emoji takes two.
+    cut = line.encode("utf-16-le")[: 2 * limit].decode("utf-16-le", "ignore")
+    return line if cut == line else _CUT_ENTITY.sub("", cut) + "…"
+
+
+def _handoff_lines(type: str, data: Reply) -> list[str]:
+    cap, handoff, subject = data["blocked_by"], data["handoff"], data["subject"]
+    resource, decision = resource_of(cap["cap"]), handoff.get("decision", {})
+    if type == "handoff.approved":
+        return [f"Approved: {describe(resource, decision['increase'])} more for {cap['account']}."]
+    if type == "handoff.denied":
+        return [f"Denied: no more budget for {cap['account']}. {decision.get('reason', '')}".strip()]
+    if type == "handoff.resolved":
+        return [f"Resolved: the handoff of {subject} needs no decision any more."]
+    details = {
+        "Goal": data.get("goal"),
+        "Contact": data.get("contact"),
+        "Suggested increase": describe(resource, suggested_increase(data)),
+    }
+    return [
+        f"{subject} needs a decision: {shortfall(cap)}.",
+        *(f"{name}: {text}" for name, text in details.items() if text),
+    ]
+
+
+def _lines(event: Reply) -> list[str]:
+    """The first line stands alone."""
+    type, data = event["type"], event["data"]
+    if type == "cap.threshold":
+        return [f"{data['percent']}% used: {shortfall(data['cap'])}."]
+    if type == "call.overrun":
+        charged, held = (
+            f"{describe('credits', amounts[0])} ({describe('tokens', amounts[1])})"
+            for amounts in (data["charged"], data["held"])
+        )
+        return [f"Overrun: a call of {data['account']} used {charged}, and {held} was held.", data["id"]]
+    if type == "model.unpriced":
+        return [f"{data['account']} was refused a model that has no price: {data['model']}"]
+    return _handoff_lines(type, data)
+
+
+def _section(lines: list[str]) -> dict[str, Any]:
+    return {"type": "section", "text": {"type": "plain_text", "text": "\n".join(lines), "emoji": False}}
+
+
+def _link(url: str, label: str) -> dict[str, Any]:
+    text = f"<{html.escape(url, quote=False)}|{label}>"
+    return {"type": "section", "text": {"type": "mrkdwn", "text": text, "verbatim": True}}
+
+
+def payload(events: list[Reply], base_url: str) -> dict[str, Any]:
+    if len(events) == 1:
+        lines = [_plain(line, LINE_CHARS_MAX) for line in _lines(events[0])]
+        summary, blocks = lines[0], [_section(lines)]
+        if events[0]["type"].startswith("handoff."):
+            blocks.append(_link(handoff_view(events[0]["data"], base_url)["url"], "Open the handoff"))
+    else:
+        lines = [_plain(_lines(event)[0], DIGEST_LINE_CHARS_MAX) for event in events]
+        summary = f"{len(events)} budget events"
+        starts = range(0, len(lines), DIGEST_LINES_PER_BLOCK)
+        blocks = [
+            _section([summary]),
+            *(_section(lines[start : start + DIGEST_LINES_PER_BLOCK]) for start in starts),
+            _link(f"{base_url}/console", "Open the console"),
+        ]
+    return {"text": summary, "mrkdwn": False, "unfurl_links": False, "unfurl_media": False, "blocks": blocks}
