@@ -1,7 +1,7 @@
 """Making, changing, closing and listing accounts."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import orjson
@@ -28,6 +28,7 @@ class Change:
     task_caps: Mapping[str, int | None] | None = field(default_factory=dict)
     labels: Mapping[str, str | None] | None = field(default_factory=dict)
     balances: Mapping[str, int | None] = field(default_factory=dict)
+    removes_balances: bool = False
     settings: Mapping[str, Any] = field(default_factory=dict)
     about: Mapping[str, str | None] = field(default_factory=dict)
     state: str | None = None
@@ -93,8 +94,11 @@ async def _apply(ledger: Ledger, actor: Actor, path: str, before: Reply, change:
             check_setting(
                 actor, path, name, inherited[name] if value is None else value, old[name], own[name]
             )
+    # A grant lasts only while the account at this depth has it too. An agent only tightens, so what it sets
+    # never outlasts a later restriction of any account in between.
+    depth = path.count("/") if actor.role == "agent" else actor.depth
     granted = {
-        name: None if value is None else {"value": value, "by": actor.depth}
+        name: None if value is None else {"value": value, "by": depth}
         for name, value in change.settings.items()
     }
     fields["settings"] = _merged(account.get("settings"), granted)
@@ -105,21 +109,27 @@ async def _apply(ledger: Ledger, actor: Actor, path: str, before: Reply, change:
     return {name: value for name, value in fields.items() if value or name == "caps"}
 
 
+def _hosts_tasks(account: Mapping[str, Any]) -> bool:
+    """Whether it is set up as the parent of tasks, and is none itself."""
+    is_parent = "task_caps" in account or "task_header" in account.get("settings", {})
+    return is_parent and not account.get("task")
+
+
 async def create(ledger: Ledger, actor: Actor, path: str, change: Change, *, task: bool = False) -> Reply:
     segments = path.split("/")
     if len(segments) == 1 and path != actor.account:
         actor.require_admin("create a root")
     actor.require_below(path, "create accounts")
     ancestors = ["/".join(segments[:depth]) for depth in range(1, len(segments))]
-    above = await read_many(ledger, ancestors) if change.settings else []
+    above = await read_many(ledger, ancestors) if change.settings or actor.role == "admin" else []
     blank = {"account": {"state": "open"}, "inherited": settings_of(above[-1]) if above else {}}
     fields, about = await _apply(ledger, actor, path, blank, change), _merged({}, change.about)
     if task:
         fields["task"] = True
-    if ancestors and (task or "kind" in about or "goal" in about):
+    if ancestors and (task or "kind" in about or "goal" in about) and not _hosts_tasks(fields):
         fields["watched"] = True
     found = None
-    if actor.role == "admin":
+    if actor.role == "admin" and not above:
         await ledger.register_root(segments[0])
         found = {"root": segments[0], "timezone": change.timezone or ledger.settings.timezone}
     return await ledger.change(
@@ -153,6 +163,8 @@ async def update(ledger: Ledger, actor: Actor, path: str, change: Change) -> Rep
     actor.require_below(path, "change accounts")
     for _ in range(CHANGE_ATTEMPTS_MAX):
         before = await read(ledger, actor, path)
+        if change.removes_balances:
+            change = replace(change, balances=dict.fromkeys(before["account"].get("balances", {})))
         fields = await _apply(ledger, actor, path, before, change)
         try:
             reply = await ledger.change(
@@ -179,6 +191,10 @@ async def update(ledger: Ledger, actor: Actor, path: str, change: Change) -> Rep
 async def close_task(
     ledger: Ledger, actor: Actor, path: str | None, outcome: str, value: int | None
 ) -> Reply:
+    # An outcome is for good, so leaving out the task's name must not close the team that shares the key.
+    if path is None and _hosts_tasks((await read(ledger, actor, None))["account"]):
+        message = f"{actor.account} has tasks under it, so give `account`: the task that has ended."
+        raise GatewayError("invalid_request", message, param="account")
     path = actor.seen(path)
     reply = await ledger.change(
         actor, SCRIPTS["close_task"], tag_of(path), path=path, outcome=outcome, value=value

@@ -41,6 +41,7 @@ _PLAIN: Mapping[str, tuple[str, str]] = {
         "quota_exceeded",
         "The quota of {limit:,} {quota} is reached. Free some, or raise quotas.{quota}.",
     ),
+    "notes_full": ("quota_exceeded", "A handoff's notes together are limited to {limit:,} bytes."),
     "too_large": ("invalid_request", "That is more {resource} than the ledger can count."),
     "stale_state": (
         "precondition_failed",

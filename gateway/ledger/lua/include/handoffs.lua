@@ -12,6 +12,8 @@ local HANDOFF = {
 local HANDOFF_KEPT_MS = 30 * DAY_MS
 -- A person reads the list of blocked accounts; the count of refusals goes on past it.
 local BLOCKED_LISTED_MAX = 50
+-- Every refusal rewrites its handoff, notes and all, and has to stay cheap.
+local NOTES_BYTES_MAX = 64000
 
 local function nearest_about(chain, field)
   for depth = #chain, 1, -1 do
@@ -162,7 +164,13 @@ local function refuse_unless_fits(chain, limits, needed_of, request)
   return busy and busy_at(chain, busy)
 end
 
+-- Returns the refusal if there is no room. Wrap-ups have room of their own, which other notes can't take.
 local function add_note(handoff, note)
+  local bytes = #note.text
+  for _, earlier in ipairs(handoff.notes) do
+    if earlier.wrap_up == note.wrap_up then bytes = bytes + #earlier.text end
+  end
+  if bytes > NOTES_BYTES_MAX then return { refused = "notes_full", limit = NOTES_BYTES_MAX } end
   note.at = NOW
   handoff.notes[#handoff.notes + 1] = note
   save("handoffs", handoff.id, handoff)
