@@ -22,6 +22,15 @@ def _not_nothing(amounts: dict[str, int]) -> dict[str, int]:
     return amounts
 
 
+def _not_empty(amounts: dict[str, int]) -> dict[str, int]:
+    if not amounts:
+        raise ValueError('must name a resource, such as {"credits": "0"}')
+    return amounts
+
+
+NamedAmounts = Annotated[Amounts, AfterValidator(_not_empty)]
+
+
 class NewHold(Shape):
     account: AccountPath | None = None
     amounts: Annotated[Amounts, AfterValidator(_not_nothing)]
@@ -38,7 +47,9 @@ class Extension(Shape):
 
 
 class Correction(Shape):
-    amounts: Amounts = Field(description="The true charge. A resource that is left out keeps its charge.")
+    amounts: NamedAmounts = Field(
+        description="The true charge. A resource that is left out keeps its charge."
+    )
 
 
 class _Held(TypedDict):

@@ -9,6 +9,7 @@ from gateway.api.operations import Ask, operation
 from gateway.api.shapes import AccountQuery, Name, Page, amounts_view, caps_view, page_of
 from gateway.fields import Word
 from gateway.ledger import journal
+from gateway.ledger.authority import Actor
 from gateway.ledger.calendar import to_rfc3339
 from gateway.ledger.refusals import Reply
 
@@ -16,7 +17,7 @@ from gateway.ledger.refusals import Reply
 Entry = dict[str, Any]
 _AS_STORED = (
     *("seq", "kind", "account", "other", "id", "status", "basis", "provider", "model", "memo", "corrects"),
-    *("state", "outcome", "role", "cap", "reason", "resource", "side", "lots", "stored"),
+    *("state", "outcome", "role", "cap", "reason", "resource", "side", "lots", "stored", "buy", "sell"),
 )
 
 
@@ -49,6 +50,14 @@ def entry_view(entry: Reply) -> Entry:
     return view
 
 
+def _as_seen_by(actor: Actor, view: Entry) -> Entry:
+    """The book is anonymous, so the journal doesn't name a trade's other party either."""
+    if view["kind"] != "trade":
+        return view
+    hidden = [party for party in ("account", "other") if not actor.sees(view[party])]
+    return view | dict.fromkeys([*hidden, "key"] if hidden else [])
+
+
 @operation("GET", "/api/journal")
 async def list_journal(ask: Ask, query: JournalQuery) -> Page[Entry]:
     """List the entries about an account and all under it, newest first."""
@@ -60,4 +69,4 @@ async def list_journal(ask: Ask, query: JournalQuery) -> Page[Entry]:
         query.limit,
         lambda *page: journal.under(ask.ledger, *page, by=query.key, kinds=kinds),
     )
-    return page_of(found, entry_view)
+    return page_of(found, lambda entry: _as_seen_by(ask.actor, entry_view(entry)))

@@ -4,7 +4,7 @@ from gateway.amounts import AMOUNT_MAX
 from gateway.errors import GatewayError
 from gateway.exchange import SCRIPTS
 from gateway.ledger.authority import Actor, no_such
-from gateway.ledger.ledger import Ledger, cursor_number
+from gateway.ledger.ledger import Ledger, LedgerUnavailable, cursor_number
 from gateway.ledger.names import new_id, tag_in, tag_of
 from gateway.ledger.refusals import Reply
 
@@ -12,6 +12,8 @@ LOT_SIZES = {"tokens": 1_000, "compute_ms": 1_000, "storage_bytes": 1_000_000, "
 # One look at the book or the history reads this many records at most, however long they are.
 BOOK_ORDERS_MAX = 1_000
 TRADES_SCANNED_MAX = 2_000
+# A page of ended orders of one status looks through this many slices at most.
+ORDER_SLICES_MAX, ORDER_SLICE = 20, 500
 
 
 async def place(
@@ -42,11 +44,17 @@ async def place(
         "price": price,
         "escrow": lots * (price if side == "buy" else lot),
     }
-    order: Reply = (await ledger.change(actor, SCRIPTS["place_order"], tag, order=wanted, ttl_ms=ttl_ms))[
-        "order"
-    ]
-    while order["status"] == "matching":
-        order = (await ledger.run(SCRIPTS["match_order"], tag, id=order["id"], by=actor.id))["order"]
+    reply = await ledger.change(actor, SCRIPTS["place_order"], tag, order=wanted, ttl_ms=ttl_ms)
+    order: Reply = reply["order"]
+    try:
+        while order["status"] == "matching":
+            order = (await ledger.run(SCRIPTS["match_order"], tag, id=order["id"], by=actor.id))["order"]
+    except LedgerUnavailable as error:
+        message = (
+            f"The ledger's store went away while {order['id']} was matching. Its trades stand and the rest "
+            "will be cancelled: look it up before you order again."
+        )
+        raise GatewayError(error.code, message, headers={"x-should-retry": "false"}) from error
     return order
 
 
@@ -70,17 +78,27 @@ async def cancel(ledger: Ledger, actor: Actor, order_id: str) -> Reply:
 async def under(
     ledger: Ledger, top: str, status: str | None, after: str | None, limit: int
 ) -> tuple[list[Reply], str | None]:
-    members = await ledger.under(
-        "open_order_index" if status == "open" else "order_index", top, after, limit + 1
-    )
-    found = await ledger.records(
-        tag_of(top), "orders", [member.rpartition(" ")[2] for member in members[:limit]]
-    )
-    wanted = [order for order in found if status in (None, "open", order["status"])]
-    return wanted, members[limit - 1] if len(members) > limit else None
+    """By account, and oldest first within one."""
+    index = "open_order_index" if status == "open" else "order_index"
+    takes_all = status in (None, "open")
+    size, found = limit + 1 if takes_all else ORDER_SLICE, list[Reply]()
+    for _ in range(ORDER_SLICES_MAX):
+        members = {
+            member.rpartition(" ")[2]: member for member in await ledger.under(index, top, after, size)
+        }
+        for order in await ledger.records(tag_of(top), "orders", list(members)):
+            if takes_all or order["status"] == status:
+                if len(found) == limit:
+                    return found, after
+                found.append(order)
+            after = members[order["id"]]
+        if len(members) < size:
+            return found, None
+    return found, after
 
 
 async def book(ledger: Ledger, path: str, resource: str) -> Reply:
+    await ledger.require_account(path)
     return await ledger.run(SCRIPTS["read_book"], tag_of(path), resource=resource, orders=BOOK_ORDERS_MAX)
 
 

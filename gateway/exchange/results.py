@@ -1,5 +1,6 @@
 """The results market: titles that a tree can see, and content that its author and buyers can."""
 
+from gateway.errors import GatewayError
 from gateway.exchange import SCRIPTS
 from gateway.ledger.authority import Actor, no_such
 from gateway.ledger.ledger import Ledger
@@ -55,6 +56,7 @@ async def buy(ledger: Ledger, actor: Actor, result_id: str, path: str | None, ma
         id=result_id,
         account=path,
         max_price=max_price,
+        agent=actor.account if actor.role == "agent" else None,
         handoff_id=new_id("handoff", tag),
     )
     # The author may have withdrawn it since; the purchase stands all the same.
@@ -64,7 +66,8 @@ async def buy(ledger: Ledger, actor: Actor, result_id: str, path: str | None, ma
 
 async def delete(ledger: Ledger, actor: Actor, result_id: str) -> Reply:
     path = (await read(ledger, actor, result_id, with_content=False))["result"]["account"]
-    actor.seen(path)
+    if not actor.sees(path):
+        raise GatewayError("not_found", "This result is another account's, so this key can't withdraw it.")
     return {
         **await ledger.change(actor, SCRIPTS["delete_result"], tag_of(path), id=result_id),
         "readable": False,

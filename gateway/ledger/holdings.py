@@ -22,9 +22,7 @@ async def transfer(
                 "invalid_request", "to: it must be another account in the same tree.", param="to"
             )
     request = {"from": source, "to": target, "resource": resource, "amount": amount, "top": actor.account}
-    reply = await ledger.change(
-        actor, SCRIPTS["transfer"], tag_of(target), supervised=actor.role != "agent", **request
-    )
+    reply = await ledger.change(actor, SCRIPTS["transfer"], tag_of(target), **request)
     entry: Reply = reply["entry"]
     return entry
 

@@ -9,6 +9,7 @@ import pytest
 from gateway.api.operations import Ask
 from gateway.api.reports import SpendReportQuery, TaskReportQuery, spend_report, task_report
 from gateway.books import reports
+from gateway.books.archive import Archiver
 from gateway.errors import GatewayError
 from gateway.ledger import accounts, holds
 from gateway.ledger.authority import ADMIN
@@ -223,3 +224,17 @@ async def test_slices_count_every_row_once_up_to_the_limit(ledger, monkeypatch):
     monkeypatch.setattr(reports, "GROUPS_MAX", 299)
     with pytest.raises(GatewayError, match="over 299 rows"):
         await spend_report(ask, SpendReportQuery(by="account"))
+
+
+async def test_archiving_changes_no_total(ledger):
+    await in_batches(60, lambda number: closed_task(ledger, f"acme/team/t{number}", 10**9 + number))
+    ask, today = Ask(ledger, ADMIN), {"since": str(datetime.now(UTC).date() - timedelta(days=1))}
+    [before] = (await task_report(ask, TaskReportQuery(by="account", **today)))["data"]
+    await ledger.store.advance((ledger.settings.closed_keep_days + 1) * 86_400)
+    assert (await Archiver(ledger, has_private_store=True).archive_all()).accounts == 60
+    [after] = (await task_report(ask, TaskReportQuery(by="account", **today)))["data"]
+    for column in ("group", "tasks", "done", "cost", "cost_per_done"):
+        assert after[column] == before[column]
+    assert nanos(after["p90_cost"]) == pytest.approx(nanos(before["p90_cost"]), rel=0.05)
+    spend = await spend_report(ask, SpendReportQuery(by="account"))
+    assert by_group(spend, "credits") == {"acme/team": before["cost"]}

@@ -1,6 +1,6 @@
 -- Pay for a result and gain access to it, together. A second purchase costs nothing.
 -- The price counts against the credits caps from the buyer up to the owner that pays, and no further.
--- Request  id, account, by, handoff_id, max_price
+-- Request  id, account, by, handoff_id, max_price, agent (an agent key's account)
 -- Returns  {result, paid} | no_result | no_account | price_above_max | own_result | no_balance | may_not_buy
 --          | account_paused | account_closed | busy | rate_limited | never_fits | over_budget
 -- #include holds
@@ -17,8 +17,12 @@ local function refuse_payment(chain, payer, payee, result, request)
   if not payer then return short_of(chain[#chain], "credits", 0) end
   if not payee then return { refused = "no_balance", account = result.account, resource = "credits" } end
   if payer[#payer] == payee[#payee] then return { refused = "own_result" } end
-  if #payer < #chain and not permits(chain, "may_buy", false, is_true) then
-    return { refused = "may_not_buy", account = request.account, owner = payer[#payer].path }
+  -- An agent disposes of what its own account owns, not of what a manager gave to an account below it.
+  local owner = payer[#payer].path
+  local stranger = #payer < #chain and request.account
+    or (request.agent and request.agent ~= owner and request.agent)
+  if stranger and not permits(chain, "may_buy", false, is_true) then
+    return { refused = "may_not_buy", account = stranger, owner = owner }
   end
   return refuse_unless_fits(chain, (limits_on(chain, #payer)), function(limit)
     return limit.r == CREDITS and result.price or 0
@@ -43,6 +47,12 @@ return serve(function(request)
     count(chain, entry, 0, entry.charged, 1)
     move(entry, payer[#payer], "credits", -result.price, 0)
     move(entry, payee[#payee], "credits", result.price, 0)
+    for depth = 1, #payer - 1 do
+      local above = chain[depth]
+      if not covers(above.path, payee[#payee].path) then
+        above.bought = math.min(AMOUNT_MAX, (above.bought or 0) + result.price)
+      end
+    end
   end
   for depth = 1, #chain do chain[depth].active = NOW end
   post_entry(entry, chain, author)

@@ -2,13 +2,9 @@
 -- Request  id, by
 -- Returns  {order} | no_order
 -- #include escrow
--- #include handoffs
 return serve(function(request)
   local order = read("orders", request.id)
   if not order then return { refused = "no_order" } end
-  if not order.ended then
-    end_order(order, order.expires <= NOW and "expired" or "cancelled", request.by)
-    review_handoffs(chain_of(order.account))
-  end
+  if not order.ended then end_order(order, order.expires <= NOW and "expired" or "cancelled", request.by) end
   return { order = order }
 end)

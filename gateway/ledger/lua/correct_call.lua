@@ -12,6 +12,8 @@ return serve(function(request)
     local most = math.max(call.held[r], call.charged[r])
     if charged[r] > most then return { refused = "above_hold", resource = resource, held = most } end
   end
-  local entry = correct_call(call, { by = request.by, status = "settled", basis = "corrected", charged = charged })
+  local entry = correct_call(call, {
+    by = request.by, key = call.key or call.by, status = "settled", basis = "corrected", charged = charged, rates = call.rates,
+  })
   return entry.refused and entry or { entry = entry }
 end)

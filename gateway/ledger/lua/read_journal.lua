@@ -16,5 +16,5 @@ return serve(function(request)
     end
     seq = (is_first_party and entry.previous or entry.other_previous)[#chain]
   end
-  return { entries = entries, next = seq > tree.archived and seq or nil }
+  return { entries = entries, next = seq > tree.archived and seq <= tree.seq and seq or nil }
 end)

@@ -1,5 +1,5 @@
 -- Move an amount from one owner to another. Without `from`, the admin issues it, opening the balance if need be.
--- Request  from, to, resource, amount, by, top (the key's account), supervised (a manager's or the admin's)
+-- Request  from, to, resource, amount, by, top (the key's account; the admin has none)
 -- Returns  {entry} | no_account | no_balance | account_paused | account_closed | insufficient_balance | over_issue
 -- #include handoffs
 return serve(function(request)
@@ -8,12 +8,10 @@ return serve(function(request)
   -- Outside its subtree a key learns of an account only that it can be paid.
   local payable = to and balance_of(to[#to], resource) and not closed_on(to)
   if not to or not (payable or covers(request.top, request.to)) then return no_account(request.to) end
-  local refusal = closed_on(to)
+  -- A manager may empty a stopped account below it, but no key acts while its own account is stopped.
+  local refusal = closed_on(to) or (request.top and stopped_on(chain_of(request.top)))
   if from then
-    refusal = refusal
-      or (not request.supervised and stopped_on(from))
-      or short_of(from[#from], resource, request.amount)
-      or short_of(to[#to], resource, 0)
+    refusal = refusal or short_of(from[#from], resource, request.amount) or short_of(to[#to], resource, 0)
   else
     refusal = refusal or over_issue(resource, request.amount)
   end

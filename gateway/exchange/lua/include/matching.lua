@@ -1,9 +1,10 @@
 -- Matching an order against the book: best price, then age, always at the seller's price.
 -- #include escrow
--- #include handoffs
--- Redis serves nobody else during a script, so an order takes this many steps at a time. Until it has
--- met everything that it crosses it is "matching": backed, but not on the book, which is never crossed.
-local MATCH_STEPS_MAX = 100
+-- Redis serves nobody else during a script, so the orders of one run share this many steps beyond the few
+-- that each is sure of. Until an order has met everything that it crosses it is "matching": backed, but not
+-- on the book, which is never crossed.
+local SHARED_STEPS_MAX, OWN_STEPS = 100, 2
+local shared_steps = SHARED_STEPS_MAX
 -- If the replica that placed a matching order dies, the rest of the order is cancelled after this long.
 local MATCHING_MS = 30000
 -- The journal has every trade; the public history has this many of the latest.
@@ -48,7 +49,8 @@ local function best_crossing(order)
 end
 
 local function match(order, by)
-  for _ = 1, MATCH_STEPS_MAX do
+  for step = 1, OWN_STEPS + shared_steps do
+    if step > OWN_STEPS then shared_steps = shared_steps - 1 end
     local resting = best_crossing(order)
     if not resting then
       order.status = "open"

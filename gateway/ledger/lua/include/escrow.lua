@@ -1,6 +1,6 @@
 -- Ending an order, which returns what it still holds. It lives in the ledger because closing an account
 -- and the passing of time end orders too.
--- #include figures
+-- #include handoffs
 -- An ended order can be looked up this long; the journal keeps it after that.
 local ORDER_KEPT_MS = 7 * DAY_MS
 
@@ -39,4 +39,5 @@ local function end_order(order, status, by, reason)
   finish_order(order, status)
   post_entry(entry, chain)
   sweep(chain, by)
+  review_handoffs(chain)
 end

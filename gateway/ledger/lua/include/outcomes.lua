@@ -4,9 +4,11 @@
 -- #include chain
 local function outcome_row(account)
   local outcome = account.outcome
+  -- `bought` is what owners inside the task paid for results from outside it, which its tally leaves out.
+  local cost = math.min(AMOUNT_MAX, account.tallies[LIFE][CREDITS] + (account.bought or 0))
   return table.concat({
     account.path .. "/", digits(account.closed), outcome.name, outcome.model, outcome.kind, "", "1",
-    digits(account.tallies[LIFE][CREDITS]), outcome.value and digits(outcome.value) or "",
+    digits(cost), outcome.value and digits(outcome.value) or "",
   }, "\t")
 end
 
