@@ -1,0 +1,1 @@
+"""Farebox beside a bare relay and two other gateways. `make bench` runs it."""

@@ -1,0 +1,224 @@
+"""Measures, prints the table, and writes it and the chart into docs/. Exits 1 if a target is missed."""
+
+import argparse
+import asyncio
+import contextlib
+import os
+import platform
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from tests.bench.speed import chart
+from tests.bench.speed.contenders import CHAT, Field, install_peers
+from tests.bench.speed.load import ANSWERS, STREAM_EVENTS, Work, static_provider, wrk
+from tests.bench.speed.race import BUDGET_TOKENS, race
+from tests.support.provider import Provider
+from tests.support.servers import eventually, server_program
+from tests.support.vocabulary import fill_tiktoken_cache
+
+DOCS = Path(__file__).parents[3] / "docs"
+SMALL = Work("Small calls, 64 connections", 64)
+LARGE = Work("400 KB prompts, 8 connections", 8, prompt_bytes=400_000)
+HUGE = Work("4 MB prompts, 8 connections", 8, prompt_bytes=4_000_000)
+STREAMS = Work(f"Streams of {STREAM_EVENTS} events, 16 connections", 16, "events")
+BURSTS = Work("The same streams, each sent in one piece", 16, "burst")
+ALONE = Work("Median latency at 1 connection, ms", 1)
+# The journal is archived once it is this long, and the figures should include that work.
+WARM_UP_CALLS = 100_000
+
+
+class Run:
+    def __init__(self, field, folder, options):
+        self.field, self.folder, self.options = field, folder, options
+        self.rates, self.targets = {}, []
+
+    def turns(self, contenders, work, figure=0):
+        """The median of each contender's rounds, in which they take turns."""
+        results = {name: [] for name in contenders}
+        for round_ in range(self.options.rounds + 1):
+            for name, contender in contenders.items():
+                seconds = self.options.seconds if round_ else 1
+                results[name].append(
+                    wrk(self.folder, contender.url_for(work.answer), contender.keys, work, seconds)[figure]
+                )
+                self.wait_until_idle()
+        print(
+            work.title,
+            {name: [round(value, 2) for value in values[1:]] for name, values in results.items()},
+            flush=True,
+        )
+        return {name: statistics.median(values[1:]) for name, values in results.items()}
+
+    def wait_until_idle(self):
+        """Calls that wrk left in flight must not run on into the next contender's turn."""
+
+        def busy_ticks():
+            fields = Path("/proc/stat").read_text().split()
+            return sum(int(ticks) for ticks in fields[1:4])
+
+        for _ in range(100):
+            before = busy_ticks()
+            time.sleep(0.2)
+            if busy_ticks() - before <= 4 or self.options.no_peers:
+                return
+
+    def target(self, what, wanted, measured, is_met):
+        self.targets.append((what, wanted, measured, "yes" if is_met else "**no**"))
+
+    def start_up(self, provider):
+        started = time.monotonic()
+        server = self.field.farebox_server({"plain": provider})
+        server.admin.get("/readyz")
+        seconds = time.monotonic() - started
+        eventually(lambda: server.logged("vocabulary_loaded"))
+        megabytes = (
+            int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1])
+            * 1024
+            / 1e6
+        )
+        server.stop()
+        self.target("One worker is ready in", "3 s", f"{seconds:.1f} s", seconds <= 3)
+        self.target("Its memory, vocabularies loaded", "under 250 MB", f"{megabytes:.0f} MB", megabytes < 250)
+
+    def side_by_side(self, provider):
+        field, urls = self.field, {answer: f"{provider}/{answer}" for answer in ANSWERS}
+        everyone = {"bare relay": field.relay(provider), "Farebox": field.farebox(provider)}
+        if not self.options.no_peers:
+            everyone |= {"hardcap": field.hardcap(urls), "LiteLLM": field.litellm(urls)}
+        farebox, warmed = everyone["Farebox"], 0
+        while warmed < self.options.warm_up:
+            warmed += 5 * wrk(self.folder, farebox.url_for("plain"), farebox.keys, SMALL, 5)[0]
+        for work, least, times_hardcap in (
+            (SMALL, 0.4, 2),
+            (LARGE, 0.25, 2),
+            (STREAMS, 0.6, None),
+            (BURSTS, None, None),
+        ):
+            rates = self.rates[work.title] = self.turns(everyone, work)
+            share = rates["Farebox"] / rates["bare relay"]
+            if least:
+                self.target(work.title, f"{least:.0%} of the bare relay", f"{share:.0%}", share >= least)
+            if times_hardcap and "hardcap" in rates:
+                times = rates["Farebox"] / rates["hardcap"]
+                self.target(work.title, f"{times_hardcap}× hardcap", f"{times:.1f}×", times >= times_hardcap)
+        everysec = field.farebox(provider, redis_url=field.everysec_redis())
+        latency = self.rates[ALONE.title] = self.turns(everyone | {"Farebox": everysec}, ALONE, figure=1)
+        if "hardcap" in latency:
+            share = latency["Farebox"] / latency["hardcap"]
+            self.target(
+                "Median latency, both on `everysec`", "below hardcap's", f"{share:.2f}× hardcap's", share < 1
+            )
+        per_byte = [
+            1 / self.turns({"Farebox": farebox}, work)["Farebox"] / work.prompt_bytes
+            for work in (LARGE, HUGE)
+        ]
+        growth = per_byte[1] / per_byte[0]
+        self.target("Time per byte, 4 MB against 400 KB", "within 1.5×", f"{growth:.2f}×", growth <= 1.5)
+
+    def accounts(self, provider):
+        sizes = {count: self.field.farebox(provider, count) for count in (1_000, self.options.accounts)}
+        for contender in sizes.values():
+            warmed = 0
+            while warmed < self.options.warm_up:
+                warmed += 10 * wrk(self.folder, contender.url_for("plain"), contender.keys, SMALL, 10)[0]
+        few, many = self.turns(sizes, SMALL).values()
+        what = (
+            f"Time per call, {self.options.accounts:,} accounts against 1,000 ({many:,.0f} and {few:,.0f} "
+            "calls a second)"
+        )
+        self.target(what, "within 1.5×", f"{few / many:.2f}×", few / many <= 1.5)
+
+    def tight_budget(self):
+        with contextlib.closing(Provider()) as provider:
+            urls = {"race": provider.url.removesuffix("/v1")}
+            server = self.field.farebox_server(urls)
+            # Each token costs a millionth of a credit.
+            key = server.admin.open("acme", caps={"credits": str(BUDGET_TOKENS / 1e6)})
+            asyncio.run(race(server.url + CHAT, key.secret))
+            billed = provider.bill_tokens / BUDGET_TOKENS
+            measured = f"{billed:.2%}"
+            if not self.options.no_peers:
+                provider.reset()
+                hardcap = self.field.hardcap(urls, BUDGET_TOKENS)
+                asyncio.run(race(hardcap.url_for(""), hardcap.keys[0]))
+                measured += f" (hardcap: {provider.bill_tokens / BUDGET_TOKENS:.2%})"
+        self.target(
+            "The provider's bill on a tight budget", "99% to 100% of the cap", measured, 0.99 <= billed <= 1
+        )
+
+    def report(self):
+        def table(head, rows):
+            return "\n".join(f"| {' | '.join(row)} |" for row in [head, ["---"] * len(head), *rows])
+
+        names = list(self.rates[SMALL.title])
+        rows = [
+            [
+                title,
+                *(f"{value:,.2f}" if title == ALONE.title else f"{value:,.0f}" for value in by_name.values()),
+            ]
+            for title, by_name in self.rates.items()
+        ]
+        processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+        store = subprocess.run(
+            [server_program(), "--version"], capture_output=True, text=True, check=True
+        ).stdout
+        machine = (
+            f"{processor[1] if processor else platform.machine()}, {os.cpu_count()} cores, "
+            f"Python {platform.python_version()}, "
+            f"{' '.join(re.match(r'([A-Za-z]+) server v=([0-9.]+)', store).groups())}. "
+            f"Each figure is the median of {self.options.rounds} turns of {self.options.seconds} s."
+        )
+        targets = table(["Measure", "Target", "Measured", "Met"], self.targets)
+        return f"{table(['Calls a second', *names], rows)}\n\n{targets}\n\n{machine}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=int, default=4)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--accounts", type=int, default=100_000)
+    parser.add_argument("--warm-up", type=int, default=WARM_UP_CALLS, metavar="CALLS")
+    parser.add_argument(
+        "--peers", type=Path, default=Path(".venv-peers"), help="where the peers are installed"
+    )
+    parser.add_argument(
+        "--no-peers", action="store_true", help="the bare relay alone, and the docs are left as they are"
+    )
+    options = parser.parse_args()
+    if not options.no_peers:
+        install_peers(options.peers.absolute())
+    with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
+        folder = Path(scratch)
+        provider, vocabulary = (
+            stack.enter_context(static_provider(folder)),
+            fill_tiktoken_cache(folder / "vocabulary"),
+        )
+        servers = stack.enter_context(contextlib.ExitStack())
+        run = Run(Field(servers, folder, options.peers.absolute(), vocabulary), folder, options)
+        for part in (run.side_by_side, run.accounts, lambda _: run.tight_budget(), run.start_up):
+            part(provider)
+            servers.close()
+    report = run.report()
+    print(f"\n{report}")
+    if not options.no_peers:
+        chart.draw(
+            {work.title: run.rates[work.title] for work in (SMALL, LARGE, STREAMS)}, DOCS / "performance.png"
+        )
+        page = DOCS / "performance.md"
+        page.write_text(
+            re.sub(
+                r"(?s)(<!-- make bench -->\n).*?(<!-- end -->)",
+                lambda at: f"{at[1]}{report}\n{at[2]}",
+                page.read_text(),
+            )
+        )
+    return any(met != "yes" for *_, met in run.targets)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

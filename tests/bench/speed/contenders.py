@@ -1,0 +1,170 @@
+"""Starts each gateway, with its Redis, on the gateway's core."""
+
+import asyncio
+import contextlib
+import json
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from gateway.ledger import accounts, keys
+from gateway.ledger.authority import ADMIN
+from gateway.ledger.ledger import Ledger
+from gateway.settings import Settings
+from gateway.store.store import Store
+from tests.bench.speed.load import ANSWERS, GATEWAY_CORE, on_core, running
+from tests.support.servers import Farebox, RedisServer, clean_environment, free_port
+
+CHAT = "/v1/chat/completions"
+PEERS = {"hardcap": "hardcap==0.1.0", "litellm": "litellm[proxy]==1.108.22"}
+ROOMY_NANOS = 9 * 10**15
+TEAMS = 100
+
+
+@dataclass
+class Contender:
+    url_for: Callable[[str], str]
+    keys: list[str]
+
+
+def install_peers(folder):
+    for name, requirement in PEERS.items():
+        if not (folder / name / "bin" / name).exists():
+            print(f"Installing {requirement} into {folder / name} …", flush=True)
+            subprocess.run([sys.executable, "-m", "venv", folder / name], check=True)
+            subprocess.run([folder / name / "bin" / "pip", "install", "-q", requirement], check=True)
+
+
+def providers_config(urls):
+    return "".join(
+        f'[providers.{name}]\nkind = "compatible"\nbase_url = "{url}/v1"\n'
+        f'[prices."{name}/m"]\ninput = "1"\noutput = "1"\nmax_output_tokens = 4096\n'
+        f'[models.{name}]\nroutes = ["{name}/m"]\n'
+        for name, url in urls.items()
+    )
+
+
+async def _fill(redis_url, count):
+    """Agents under teams under one root, each level capped. Returns a key for each agent."""
+    store = Store(redis_url, "farebox")
+    await store.open()
+    ledger, capped = Ledger(store, Settings()), accounts.Change(caps={"credits": ROOMY_NANOS})
+    for path in ("acme", *(f"acme/team{team}" for team in range(min(count, TEAMS)))):
+        await accounts.create(ledger, ADMIN, path, capped)
+
+    async def agent(number):
+        path = f"acme/team{number % TEAMS}/agent{number}"
+        await accounts.create(ledger, ADMIN, path, capped)
+        return (await keys.create(ledger, ADMIN, path, "agent", None, None))["secret"]
+
+    secrets = []
+    for first in range(0, count, 500):
+        secrets += await asyncio.gather(*map(agent, range(first, min(count, first + 500))))
+    await store.close()
+    return secrets
+
+
+class Field:
+    """Everything that it starts is stopped with its exit stack."""
+
+    def __init__(self, stack, folder, peers, vocabulary):
+        self._stack, self._folder, self._peers, self._vocabulary = stack, folder, peers, vocabulary
+        self._started = 0
+
+    def _place(self):
+        self._started += 1
+        folder = self._folder / str(self._started)
+        folder.mkdir()
+        return folder
+
+    def _run(self, command, port, folder, **env):
+        with on_core(GATEWAY_CORE):
+            self._stack.enter_context(
+                running(command, port, folder / "log", env=clean_environment(**env), cwd=folder)
+            )
+        return f"http://127.0.0.1:{port}"
+
+    def everysec_redis(self):
+        with on_core(GATEWAY_CORE):
+            server = RedisServer(self._place(), "--appendfsync", "everysec")
+        self._stack.callback(server.kill)
+        return server.url
+
+    def relay(self, provider):
+        port = free_port()
+        url = self._run(
+            [sys.executable, __file__.replace("contenders", "relay"), port, provider], port, self._place()
+        )
+        return Contender(lambda answer: f"{url}/{answer}{CHAT}", ["none"])
+
+    def farebox_server(self, urls, redis_url=None):
+        with on_core(GATEWAY_CORE):
+            server = Farebox(
+                self._place(),
+                providers_config(urls),
+                FAREBOX_REDIS_URL=redis_url,
+                TIKTOKEN_CACHE_DIR=self._vocabulary,
+            )
+        return self._stack.enter_context(contextlib.closing(server))
+
+    def farebox(self, provider, agents=1, redis_url=None):
+        server = self.farebox_server({answer: f"{provider}/{answer}" for answer in ANSWERS}, redis_url)
+        secrets = asyncio.run(_fill(redis_url or f"unix://{server.data_dir}/store/store.sock", agents))
+        return Contender(lambda _: server.url + CHAT, secrets)
+
+    def hardcap(self, urls, tokens=10**15):
+        folder, port = self._place(), free_port()
+        config = {
+            "listen": {"host": "127.0.0.1", "port": port},
+            "redis_url": self.everysec_redis(),
+            "upstreams": {name: {"base_url": url} for name, url in urls.items()},
+            "routes": {name: {"targets": [{"upstream": name, "model": "m"}]} for name in urls},
+            "pricing": {"m": {"input": 1, "output": 1}},
+            "tenants": {"acme": {"api_keys": ["sk-bench"], "budget": {"window_s": 10**9, "total": tokens}}},
+        }
+        (folder / "config.yaml").write_text(json.dumps(config))
+        url = self._run(
+            [self._peers / "hardcap" / "bin" / "hardcap", "serve", "-c", "config.yaml"], port, folder
+        )
+        return Contender(lambda _: url + CHAT, ["sk-bench"])
+
+    def litellm(self, urls):
+        folder, port = self._place(), free_port()
+        models = [
+            {
+                "model_name": name,
+                "litellm_params": {"model": "openai/m", "api_base": f"{url}/v1", "api_key": "none"},
+            }
+            for name, url in urls.items()
+        ]
+        key = "sk-bench-0123456789abcdef0123456789abcdef"
+        config = {
+            "model_list": models,
+            "general_settings": {"master_key": key},
+            "litellm_settings": {"telemetry": False},
+        }
+        (folder / "config.yaml").write_text(json.dumps(config))
+        command = [
+            self._peers / "litellm" / "bin" / "litellm",
+            "--config",
+            "config.yaml",
+            "--host",
+            "127.0.0.1",
+            "--port",
+            port,
+        ]
+        offline = {
+            f"LITELLM_LOCAL_{name}": "True"
+            for name in ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "BLOG_POSTS")
+        }
+        url = self._run(
+            command,
+            port,
+            folder,
+            LITELLM_TELEMETRY="False",
+            LITELLM_LOG="ERROR",
+            LITELLM_MODE="PRODUCTION",
+            **offline,
+        )
+        return Contender(lambda _: url + CHAT, [key])

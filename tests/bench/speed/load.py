@@ -1,0 +1,154 @@
+"""The other core: nginx as a static provider, and wrk."""
+
+import contextlib
+import json
+import os
+import shutil
+import socket
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.support.provider import DONE, completion, delta, event, usage
+from tests.support.servers import eventually, free_port
+
+STREAM_EVENTS = 500
+GATEWAY_CORE, LOAD_CORE = sorted(os.sched_getaffinity(0))[:2]
+ECHO_MODULE = Path("/usr/lib/nginx/modules/ngx_http_echo_module.so")
+# Each is a model, and the first part of the static provider's address.
+ANSWERS = ("plain", "events", "burst")
+
+_WRK_SCRIPT = """
+local requests, turn = {}, 0
+function init(arguments)
+  local file = io.open(arguments[1], "rb")
+  wrk.method, wrk.body = "POST", file:read("*a")
+  wrk.headers["Content-Type"] = "application/json"
+  for key in io.lines(arguments[2]) do
+    wrk.headers["Authorization"] = "Bearer " .. key
+    requests[#requests + 1] = wrk.format()
+  end
+end
+function request()
+  turn = (turn + 7919) % #requests
+  return requests[turn + 1]
+end
+function done(summary, latency)
+  local errors = summary.errors
+  print(string.format("[%d, %d, %d, %d]", summary.requests, summary.duration, latency:percentile(50),
+    errors.status + errors.connect + errors.read + errors.write))
+end
+"""
+
+
+@contextlib.contextmanager
+def on_core(core):
+    """Processes started in here stay on that core."""
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {core})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
+
+
+@contextlib.contextmanager
+def running(command, port, log, **options):
+    def is_listening():
+        assert process.poll() is None, log.read_text()[-2000:]
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    with log.open("w") as output:
+        process = subprocess.Popen([str(part) for part in command], stdout=output, stderr=output, **options)
+    try:
+        eventually(is_listening, 180)
+        yield process
+    finally:
+        process.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(5)
+        process.kill()
+
+
+@contextlib.contextmanager
+def static_provider(folder):
+    """Yields its URL. /events streams one HTTP chunk an event, as providers do; /burst sends all in one."""
+    events = [delta(" word")] * (STREAM_EVENTS - 2) + [
+        delta(finish="stop"),
+        event(choices=[], usage=usage(12, 498)),
+        DONE,
+    ]
+    quoted = [data.decode().replace("\n", "\\n") for data in events]
+    plain = json.dumps(completion("word " * 20, usage=usage(12, 20)))
+    locations = {
+        "plain": f"default_type application/json; echo_read_request_body; echo -n '{plain}';",
+        "events": "default_type text/event-stream; " + " ".join(f"echo -n '{data}';" for data in quoted),
+        "burst": f"default_type text/event-stream; echo_duplicate {STREAM_EVENTS - 2} '{quoted[0]}'; "
+        + f"echo -n '{''.join(quoted[-3:])}';",
+    }
+    port = free_port()
+    paths = " ".join(
+        f"{kind}_temp_path {folder};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    )
+    routes = "\n".join(f"location /{name}/ {{ {rules} }}" for name, rules in locations.items())
+    (folder / "nginx.conf").write_text(f"""
+        load_module {ECHO_MODULE}; daemon off; master_process off; pid {folder}/nginx.pid; error_log stderr;
+        events {{ worker_connections 4096; }}
+        http {{
+            access_log off; postpone_output 16k; keepalive_requests 100000000;
+            client_max_body_size 64m; client_body_buffer_size 8m; {paths}
+            server {{ listen 127.0.0.1:{port}; {routes} }}
+        }}""")
+    command = [shutil.which("nginx") or "/usr/sbin/nginx", "-e", "stderr", "-c", folder / "nginx.conf"]
+    with contextlib.ExitStack() as stack:
+        with on_core(LOAD_CORE):
+            stack.enter_context(running(command, port, folder / "nginx.log"))
+        yield f"http://127.0.0.1:{port}"
+
+
+@dataclass(frozen=True)
+class Work:
+    title: str
+    connections: int
+    answer: str = "plain"
+    prompt_bytes: int = 0
+
+    def body(self):
+        """A large prompt is a conversation of 4 KB messages, with the escapes that real text has."""
+        line = 'The test "login" failed again, so read the log and say why.\n'
+        turns = [
+            {"role": ("user", "assistant")[turn % 2], "content": line * (4_000 // (len(line) + 3))}
+            for turn in range(self.prompt_bytes // 4_000)
+        ]
+        body = {
+            "model": self.answer,
+            "messages": [*turns, {"role": "user", "content": "Say hello."}],
+            "max_tokens": 1_000,
+        }
+        return json.dumps(body | ({} if self.answer == "plain" else {"stream": True}))
+
+
+def wrk(folder, url, keys, work, seconds):
+    """Calls a second, and the median latency in ms. Any failed call fails the run."""
+    files = {"wrk.lua": _WRK_SCRIPT, "body.json": work.body(), "keys.txt": "\n".join(keys)}
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    command = [
+        "wrk",
+        "-t1",
+        f"-c{work.connections}",
+        f"-d{seconds}s",
+        "--timeout",
+        "60s",
+        "-s",
+        "wrk.lua",
+        url,
+    ]
+    with on_core(LOAD_CORE):
+        done = subprocess.run(
+            [*command, "--", "body.json", "keys.txt"], cwd=folder, capture_output=True, text=True, check=True
+        )
+    calls, microseconds, median, failures = json.loads(done.stdout.splitlines()[-1])
+    assert not failures, f"{url}: {done.stdout}"
+    return calls / microseconds * 1e6, median / 1000
