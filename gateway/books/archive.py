@@ -1,11 +1,162 @@
-"""Moves old journal entries and closed accounts to files."""
+"""Moves old journal entries and closed accounts to files. Nothing leaves the store before it is on disk."""
 
+import asyncio
+import contextlib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import structlog
+
+from gateway.books import SCRIPTS
+from gateway.books.archive_files import ArchiveFiles
+from gateway.books.archive_lines import account_line, entry_line
+from gateway.books.history import read_checkpoint, read_entries, read_tree
+from gateway.books.pins import TreeBusy, alone_in
+from gateway.books.raw import unpack
+from gateway.books.replay import CHARGES, Replay
+from gateway.ledger.calendar import DAY_MS
 from gateway.ledger.ledger import Ledger
+from gateway.ledger.names import tag_of
+from gateway.ledger.refusals import Reply
+from gateway.paths import DataDir
 
 ARCHIVE_SECONDS = 5
+# A batch costs one fsync and one script run, during which Redis serves nobody else.
+ENTRIES_PER_BATCH = 4_000
+ACCOUNTS_PER_BATCH = 200
+# This process serves nobody else while it converts a slice of a batch.
+ENTRIES_PER_SLICE = 500
+# Each round visits the trees that had work in the last one, and this many of the rest.
+QUIET_TREES_PER_ROUND = 200
+# Readers that come later queue behind a waiting archiver, so in the background it doesn't wait long.
+ROUND_WAIT_SECONDS = 1
+ASKED_WAIT_SECONDS = 30
+
+log = structlog.get_logger()
+
+
+@dataclass
+class Archived:
+    entries: int = 0
+    accounts: int = 0
+    files: set[Path] = field(default_factory=set)
 
 
 class Archiver:
-    def __init__(self, ledger: Ledger, *, has_private_store: bool) -> None: ...
+    """Any number may run at once: each takes its turn in a tree, one batch at a time."""
 
-    async def round(self) -> None: ...
+    def __init__(self, ledger: Ledger, *, has_private_store: bool) -> None:
+        self._ledger = ledger
+        self._has_private_store = has_private_store
+        self._files = ArchiveFiles()
+        self._busy_roots: set[str] = set()
+        self._next_root = ""
+
+    @property
+    def folder(self) -> Path:
+        settings = self._ledger.settings
+        return settings.archive_dir or DataDir(settings.data_dir).archive
+
+    async def round(self) -> None:
+        # Beside someone else's Redis the data directory may not outlive the replica.
+        if not (self._has_private_store or self._ledger.settings.archive_dir):
+            return
+        roots = await self._ledger.roots(self._next_root, QUIET_TREES_PER_ROUND + 1)
+        self._next_root = roots.pop() if len(roots) > QUIET_TREES_PER_ROUND else ""
+        busy, self._busy_roots, failure = self._busy_roots, set(), None
+        for root in busy.union(roots):
+            try:
+                with contextlib.suppress(TreeBusy):
+                    await self._archive(root, ROUND_WAIT_SECONDS, Archived())
+            except (OSError, RuntimeError, LookupError, TypeError, ValueError) as error:
+                # One tree's bad record or folder must not make the others grow.
+                failure = error
+        if failure:
+            raise failure
+
+    async def archive_all(self) -> Archived:
+        done = Archived()
+        for root in await self._ledger.roots():
+            await self._archive(root, ASKED_WAIT_SECONDS, done)
+        return done
+
+    async def _archive(self, root: str, wait_seconds: float, done: Archived) -> None:
+        ledger, tag = self._ledger, tag_of(root)
+        request = {"closed_keep_ms": round(ledger.settings.closed_keep_days * DAY_MS)}
+        due = await ledger.attempt(SCRIPTS["archive_due"], tag, request)
+        if "closed_before" in due:
+            self._busy_roots.add(root)
+            more = True
+            while more:
+                async with alone_in(ledger, tag, wait_seconds) as turn:
+                    more = await self._retire_batch(root, turn, due["closed_before"], done)
+            due = await ledger.attempt(SCRIPTS["archive_due"], tag, request)
+        archived, last = due.get("archived", 0), due.get("seq", 0) - ledger.settings.journal_keep_entries
+        while archived < last:
+            self._busy_roots.add(root)
+            async with alone_in(ledger, tag, wait_seconds) as turn:
+                archived = await self._archive_batch(root, turn, last, done)
+
+    async def _write(self, root: str, lines: list[bytes], done: Archived) -> None:
+        done.files.add(await asyncio.to_thread(self._files.append, self.folder / root, b"".join(lines)))
+
+    async def _change(self, script: str, root: str, **request: Any) -> Reply:
+        reply = await self._ledger.attempt(SCRIPTS[script], tag_of(root), request)
+        if "refused" in reply:
+            raise TreeBusy
+        return reply
+
+    async def _archive_batch(self, root: str, turn: str, last: int, done: Archived) -> int:
+        """Archives the oldest entries, up to number `last`. Returns how far the checkpoint has come."""
+        tag = tag_of(root)
+        tree, totals = await read_tree(self._ledger, tag)
+        if not tree or tree["archived"] >= min(last, tree["seq"]):
+            return last
+        after: int = tree["archived"]
+        through: int = min(after + ENTRIES_PER_BATCH, last, tree["seq"])
+        packed = [*filter(None, await read_entries(self._ledger, tag, range(after + 1, through + 1)))]
+        replay, lines, hold_ids, unknown = Replay(root, totals), list[bytes](), [], []
+        for first in range(0, len(packed), ENTRIES_PER_SLICE):
+            entries = [*map(unpack, packed[first : first + ENTRIES_PER_SLICE])]
+            replay.rows |= await read_checkpoint(self._ledger, tag, replay.lacks(entries))
+            replay.apply(entries)
+            for entry in entries:
+                if entry["kind"] in CHARGES:
+                    hold_ids.append(entry["id"])
+                    if entry["basis"] == "hold":
+                        unknown.append((entry["seq"], entry["at"]))
+            lines += map(entry_line, entries)
+            await asyncio.sleep(0)
+        await self._write(root, lines, done)
+        await self._change(
+            "archive_entries",
+            root,
+            turn=turn,
+            after=after,
+            through=through,
+            rows={path: figures.row() if figures else False for path, figures in replay.rows.items()},
+            totals=totals.record(),
+            hold_ids=hold_ids,
+            unknown=unknown,
+        )
+        # Stopping would mend nothing, and fill the store. The audit goes on showing figures that differ.
+        if (missing := through - after - len(packed)) or replay.problems:
+            log.error("archived_faulty_journal", root=root, missing=missing, problems=replay.problems[:10])
+        done.entries += len(packed)
+        return through
+
+    async def _retire_batch(self, root: str, turn: str, closed_before: int, done: Archived) -> bool:
+        """Returns whether more accounts may be due."""
+        found = await self._change(
+            "find_retirable", root, closed_before=closed_before, limit=ACCOUNTS_PER_BATCH
+        )
+        if closed := found["accounts"]:
+            lines = [account_line(one["account"], dict(one.get("about", {}))) for one in closed]
+            await self._write(root, lines, done)
+        left, cursor = [{name: one["account"][name] for name in ("path", "last")} for one in closed], None
+        while left:
+            reply = await self._change("retire_accounts", root, turn=turn, accounts=left, cursor=cursor)
+            left, cursor = left[reply["done"] :], reply.get("cursor")
+            done.accounts += reply["retired"]
+        return bool(found["more"])

@@ -168,7 +168,7 @@ class Replay:
                 gain -= entry["amount"]
             elif kind in CHARGES:
                 # An overrun takes only what the balance has free, so less than was charged may be consumed.
-                charged = entry.get("change", entry["charged"])[RESOURCES.index(resource)]
+                charged = entry["change" if kind == "correction" else "charged"][RESOURCES.index(resource)]
                 consumed = sorted((0, -gain, charged))[1]
                 self.totals.consumed[resource] += consumed
                 gain += consumed

@@ -18,6 +18,13 @@ function on_timer.barred(id)
   save("ended", id)
 end
 
+-- An archived call that was left in the journal in case of a correction.
+function on_timer.correctable(seq)
+  local entry = read("journal", seq)
+  if entry and read("ended", entry.id) == entry.seq then save("ended", entry.id) end
+  save("journal", seq)
+end
+
 function on_timer.handoff(id)
   local handoff = read("handoffs", id)
   if handoff.live then return review_handoffs(chain_of(handoff.blocked_by.account)) end
@@ -47,7 +54,6 @@ function on_timer.order(id)
   else
     end_order(order, "cancelled", SYSTEM, "interrupted")
   end
-  review_handoffs(chain_of(order.account))
 end
 
 function on_timer.idle(path)

@@ -55,8 +55,20 @@ local function after_charge(chain, by, model)
   if CONTEXT.notify then alert_on(chain) end
 end
 
+-- An account's totals name its rows of spend, but not their labels. Retiring it finds those rows by this index.
+local function index_labelled_spend(account, entry)
+  local day = digits(math.floor(entry.started / DAY_MS))
+  local rest = table.concat({ "", entry.provider or "", entry.model or "", entry.basis, entry.labels }, "\t")
+  if not read("spend:" .. day, account.path .. rest) then
+    write("ZADD", "labelled_spend", "0", account.path .. "/ " .. day .. rest)
+  end
+end
+
 local function file_ending(chain, entry)
-  if entry.basis ~= "released" then tally_spend(chain, entry, 1) end
+  if entry.basis ~= "released" then
+    if entry.labels and #chain > 1 then index_labelled_spend(chain[#chain], entry) end
+    tally_spend(chain, entry, 1)
+  end
   post_entry(entry, chain)
   save("ended", entry.id, entry.seq)
   if entry.overrun then post_event("call.overrun", entry) end
@@ -91,6 +103,7 @@ end
 -- A dead replica's call may have run in full, so it is charged in full. A tool's hold is returned.
 local function expire_hold(hold)
   if hold.parked then return end_hold(hold, { status = "expired", basis = "released", charged = NOTHING }) end
+  account_at(hold.account).call_expired = NOW
   return end_hold(hold, { status = "expired", basis = "hold", charged = hold.held })
 end
 

@@ -1,0 +1,95 @@
+"""Backup and restore."""
+
+import asyncio
+import tempfile
+import zlib
+from typing import IO
+
+import structlog
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from typing_extensions import TypedDict
+
+from gateway.api.operations import Ask, operation
+from gateway.api.shapes import Shape
+from gateway.books.backup import Backup
+from gateway.books.backup_restore import restore
+from gateway.errors import GatewayError
+
+# Compressed; several times what a store of hundreds of gigabytes makes.
+RESTORE_BYTES_MAX = 256 * 1024**3
+_GZIP = "application/gzip"
+_FILE = {"content": {_GZIP: {"schema": {"type": "string", "format": "binary"}}}}
+_REFUSED = {"content": {"application/json": {"schema": {"$ref": "#/components/schemas/Error"}}}}
+
+log = structlog.get_logger()
+
+
+class RestoreQuery(Shape):
+    replace: bool = False
+
+
+class Restored(TypedDict):
+    trees: int
+    records: int
+
+
+@operation(
+    "GET",
+    "/api/backup",
+    responses={"200": {"description": "Done.", **_FILE}, "default": {"description": "Refused.", **_REFUSED}},
+)
+async def get_backup(ask: Ask) -> web.StreamResponse:
+    """Download the whole store, each tree as it was at one instant."""
+    ask.actor.require_admin("back the store up")
+    request, compressor = ask.http, zlib.compressobj(1, wbits=16 + zlib.MAX_WBITS)
+    response = web.StreamResponse(headers={"Content-Type": _GZIP, "Cache-Control": "no-store"})
+
+    async def send(lines: bytes) -> None:
+        await response.prepare(request)
+        if lines and (compressed := await asyncio.to_thread(compressor.compress, lines)):
+            async with asyncio.timeout(ask.ledger.settings.client_timeout_seconds):
+                await response.write(compressed)
+
+    try:
+        await Backup(ask.ledger, send).run()
+        await response.write_eof(compressor.flush())
+    except (GatewayError, ConnectionError, TimeoutError) as error:
+        if not response.prepared:
+            raise
+        # Only a broken connection can still say that it failed.
+        log.error("backup_failed", cause=str(error) or "the client stopped reading")
+        if request.transport:
+            request.transport.abort()
+    return response
+
+
+async def _spool(request: web.Request, file: IO[bytes], seconds: float) -> None:
+    too_large = GatewayError("request_too_large", f"A backup has at most {RESTORE_BYTES_MAX:,} bytes.")
+    if (request.content_length or 0) > RESTORE_BYTES_MAX:
+        raise too_large
+    try:
+        while chunk := await asyncio.wait_for(request.content.readany(), seconds):
+            if file.tell() + len(chunk) > RESTORE_BYTES_MAX:
+                raise too_large
+            await asyncio.to_thread(file.write, chunk)
+    except TimeoutError:
+        raise GatewayError("request_timeout", f"The backup stopped arriving for {seconds:g} s.") from None
+    except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
+        raise GatewayError("invalid_request", "The backup was cut short on its way.") from None
+
+
+@operation("POST", "/api/restore", requestBody=_FILE)
+async def restore_backup(ask: Ask, query: RestoreQuery) -> Restored:
+    """Restore the trees in a backup. Without `replace`, none of them may exist."""
+    ask.actor.require_admin("restore a backup")
+    try:
+        with tempfile.TemporaryFile() as file:
+            await _spool(ask.http, file, ask.ledger.settings.client_timeout_seconds)
+            trees, records = await restore(ask.ledger, file, replace=query.replace)
+    except OSError as error:
+        raise GatewayError(
+            "internal_error", f"Can't keep the backup in a temporary file: {error.strerror}. Set TMPDIR."
+        ) from error
+    log.info("restored", trees=trees, records=records)
+    return {"trees": trees, "records": records}

@@ -1,0 +1,124 @@
+"""Restores a backup file: checks all of it, empties its trees, writes them, and only then serves them."""
+
+import asyncio
+import secrets
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import IO
+
+from gateway.books.backup import store_keys
+from gateway.books.backup_format import Record, Shared, Tree, Write, check, read_records
+from gateway.books.raw import run_raw
+from gateway.errors import GatewayError
+from gateway.ledger.ledger import Ledger, LedgerUnavailable
+
+# Redis serves nobody else while it takes a batch.
+BATCH_WORDS, BATCH_BYTES = 4_000, 1_000_000
+ROOTS_NAMED_MAX = 5
+
+Words = Sequence[bytes]
+
+
+def _counted(words: Words) -> bytes:
+    """As restore.lua reads them. Lua's MessagePack has no type for bytes."""
+    return len(words).to_bytes(4) + b"".join([len(word).to_bytes(4) + word for word in words])
+
+
+def _next_batch(records: Iterator[Record], source: str) -> list[Write | Shared]:
+    batch, words, size = list[Write | Shared](), 0, 0
+    for record in records:
+        if isinstance(record, Write) and record.source == source:
+            values = record.arguments
+        elif isinstance(record, Shared) and source == "copy":
+            values = [record.value]
+        else:
+            continue
+        batch.append(record)
+        words, size = words + len(values) + 2, size + sum(map(len, values))
+        if words >= BATCH_WORDS or size >= BATCH_BYTES:
+            break
+    return batch
+
+
+def _would_overwrite(roots: list[str]) -> GatewayError:
+    more = f" and {len(roots) - ROOTS_NAMED_MAX:,} more" if len(roots) > ROOTS_NAMED_MAX else ""
+    return GatewayError(
+        "conflict",
+        f"The store already has {', '.join(roots[:ROOTS_NAMED_MAX])}{more}. To overwrite what is there, "
+        "and forget what was spent since the backup, restore with --replace (replace=true).",
+    )
+
+
+class _Restore:
+    def __init__(self, ledger: Ledger, trees: dict[str, Tree]) -> None:
+        self._ledger, self._trees, self._id = ledger, trees, secrets.token_hex(8).encode()
+
+    async def step(self, tag: str, step: str, commands: Iterable[Words] = ()) -> None:
+        request = b"".join(map(_counted, [(self._id, step.encode()), *commands]))
+        answer, root = await run_raw(self._ledger, "restore", tag, request), self._trees[tag].root
+        if answer == b"exists":
+            raise _would_overwrite([root])
+        if answer != b"done":
+            raise GatewayError(
+                "conflict", f"{root} was created or restored by someone else meanwhile. Restore it again."
+            )
+
+    async def _write(self, commands: Iterable[tuple[str | None, Words]]) -> None:
+        by_tree = defaultdict(list)
+        for tag, words in commands:
+            if tag and tag in self._trees:
+                by_tree[tag].append(words)
+        await asyncio.gather(*(self.step(tag, "write", own) for tag, own in by_tree.items()))
+
+    async def empty(self) -> None:
+        async for keys in store_keys(self._ledger):
+            await self._write((tag, (b"UNLINK", name.encode())) for tag, name in keys if name != "restoring")
+
+    async def fill(self, file: IO[bytes], source: str) -> None:
+        ledger, records = self._ledger, read_records(file)
+        while batch := await asyncio.to_thread(_next_batch, records, source):
+            await self._write(
+                (write.tag, (write.command.encode(), write.key.encode(), *write.arguments))
+                for write in batch
+                if isinstance(write, Write)
+            )
+            await asyncio.gather(
+                *(
+                    ledger.command("SET", ledger.store.shared_key(one.key), one.value, "PXAT", one.expires_ms)
+                    for one in batch
+                    if isinstance(one, Shared)
+                )
+            )
+
+    async def end(self) -> None:
+        for tag, tree in self._trees.items():
+            await self._ledger.command("ZADD", self._ledger.store.shared_key("roots"), 0, tree.root)
+            fields = [(b"HSET", b"tree", name.encode(), value) for name, value in tree.fields.items()]
+            await self.step(tag, "end", fields)
+
+
+async def restore(ledger: Ledger, file: IO[bytes], *, replace: bool) -> tuple[int, int]:
+    """Returns the numbers of trees and records. Trees that the file doesn't have are left alone."""
+    trees, records = await asyncio.to_thread(check, file)
+    present = [
+        tree.root
+        for tag, tree in trees.items()
+        if await ledger.command("HEXISTS", ledger.key(tag, "tree"), "tree")
+    ]
+    if present and not replace:
+        raise _would_overwrite(present)
+    restoring = _Restore(ledger, trees)
+    try:
+        for tag in trees:
+            await restoring.step(tag, "replace" if replace else "begin")
+        await restoring.empty()
+        await restoring.fill(file, "copy")
+        await restoring.fill(file, "redo")
+        await restoring.end()
+    except LedgerUnavailable as error:
+        raise GatewayError(
+            error.code,
+            f"The store failed during the restore ({error.__cause__}). A tree that is half restored is not "
+            "served: restore again, with --replace.",
+        ) from error
+    return len(trees), records

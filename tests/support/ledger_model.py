@@ -1,0 +1,263 @@
+"""A second, simpler ledger. It keeps lists of what happened, and adds them up whenever it is asked.
+
+It shares no code with the first. Each operation returns whether it is allowed.
+"""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+TIMEZONE = "Europe/Berlin"
+RESOURCES = ("credits", "tokens", "calls", "compute_ms", "bandwidth_bytes", "storage_bytes")
+LOTS = {"tokens": 1_000, "compute_ms": 1_000}
+_WINDOWS = {"minute": "%F %R%z", "hour": "%F %H%z", "day": "%F", "week": "%G %V", "month": "%Y %m"}
+
+
+def chain(path):
+    parts = path.split("/")
+    return ["/".join(parts[:depth]) for depth in range(1, len(parts) + 1)]
+
+
+@dataclass
+class Account:
+    caps: dict = field(default_factory=dict)
+    balances: dict = field(default_factory=dict)
+    approved: dict = field(default_factory=dict)
+    state: str = "open"
+
+
+@dataclass
+class Use:
+    """A hold or a charge: where and when it counts, and whose balances it draws on."""
+
+    paths: list
+    windows: dict
+    owners: dict
+    amounts: dict
+    expires: int | None = None
+    is_call: bool = False
+
+
+@dataclass
+class Order:
+    account: str
+    side: str
+    resource: str
+    lots: int
+    price: int
+    expires: int
+
+    def escrow(self, resource):
+        if self.side == "buy":
+            return self.lots * self.price * (resource == "credits")
+        return self.lots * LOTS[self.resource] * (resource == self.resource)
+
+
+class Model:
+    def __init__(self, now_ms):
+        self.accounts, self.holds, self.charges, self.orders, self.stored = {}, {}, {}, {}, {}
+        self.results, self.bought, self.expired = {}, set(), set()
+        self.issued, self.consumed = dict.fromkeys(RESOURCES, 0), dict.fromkeys(RESOURCES, 0)
+        self.pass_time(now_ms)
+
+    def pass_time(self, now_ms):
+        self.now, local = now_ms, datetime.fromtimestamp(now_ms // 1000, ZoneInfo(TIMEZONE))
+        self.windows = {"": "", **{period: local.strftime(form) for period, form in _WINDOWS.items()}}
+        self.orders = {id: order for id, order in self.orders.items() if order.expires > now_ms}
+        for id, hold in list(self.holds.items()):
+            if hold.expires <= now_ms:
+                self.end(id, hold.amounts if hold.is_call else {})
+                if hold.is_call:
+                    self.expired.add(id)
+
+    def _sum(self, uses, path, cap):
+        resource, _, period = cap.partition("/")
+        window = self.windows[period]
+        return sum(
+            u.amounts.get(resource, 0) for u in uses if path in u.paths and u.windows[period] == window
+        )
+
+    def used(self, path, cap):
+        return self._sum(self.charges.values(), path, cap)
+
+    def held(self, path, cap):
+        return self._sum([*self.holds.values(), *self.stored.values()], path, cap)
+
+    def ceiling(self, path, cap):
+        account = self.accounts[path]
+        return account.caps[cap] + account.approved.get(cap, {}).get(self.windows[cap.partition("/")[2]], 0)
+
+    def promised(self, path, resource):
+        uses = [*self.holds.values(), *self.stored.values()]
+        held = sum(use.amounts.get(resource, 0) for use in uses if use.owners.get(resource) == path)
+        return held + sum(order.escrow(resource) for order in self.orders.values() if order.account == path)
+
+    def free(self, path, resource):
+        return self.accounts[path].balances[resource] - self.promised(path, resource)
+
+    def owners(self, path):
+        return {resource: above for above in chain(path) for resource in self.accounts[above].balances}
+
+    def states(self, path):
+        return {self.accounts[above].state for above in chain(path) if above in self.accounts}
+
+    def _fits(self, paths, amounts, from_balances=None):
+        for path in paths:
+            for cap in self.accounts[path].caps:
+                needed = amounts.get(cap.partition("/")[0], 0)
+                if needed > max(0, self.ceiling(path, cap) - self.used(path, cap) - self.held(path, cap)):
+                    return False
+        return self.states(paths[-1]) == {"open"} and all(
+            (from_balances or amounts).get(resource, 0) <= self.free(owner, resource)
+            for resource, owner in self.owners(paths[-1]).items()
+        )
+
+    def _use(self, path, amounts, **more):
+        return Use(chain(path), self.windows, self.owners(path), amounts, **more)
+
+    def _pay(self, source, target, resource, amount):
+        self.accounts[source].balances[resource] -= amount
+        self.accounts[target].balances[resource] += amount
+
+    def sweep(self):
+        for path in sorted(self.accounts, reverse=True):
+            for resource in self.accounts[path].balances if self.accounts[path].state == "closed" else ():
+                owner = self.owners(path.rpartition("/")[0])[resource]
+                self._pay(path, owner, resource, self.free(path, resource))
+
+    def create(self, path, caps, balances):
+        if path in self.accounts or "closed" in self.states(path):
+            return False
+        self.accounts[path] = Account(dict(caps))
+        return all(self.transfer(None, path, resource, amount) for resource, amount in balances.items())
+
+    def set_cap(self, path, cap, limit):
+        account = self.accounts[path]
+        if account.caps.get(cap) != limit:
+            account.approved.pop(cap, None)
+        account.caps = {
+            name: kept for name, kept in (account.caps | {cap: limit}).items() if kept is not None
+        }
+        return True
+
+    def approve(self, path, cap, increase):
+        account, (resource, _, period) = self.accounts[path], cap.partition("/")
+        if period == "balance":
+            self.transfer(None, path, resource, increase)
+        elif period:
+            account.approved[cap] = {
+                self.windows[period]: self.ceiling(path, cap) - account.caps[cap] + increase
+            }
+        else:
+            account.caps[cap] += increase
+
+    def remove_balance(self, path, resource):
+        balances = self.accounts[path].balances
+        if balances[resource] or any(order.account == path for order in self.orders.values()):
+            return False
+        del balances[resource]
+        return True
+
+    def close(self, top):
+        for path, account in self.accounts.items():
+            if top in chain(path):
+                account.state = "closed"
+        self.orders = {id: order for id, order in self.orders.items() if top not in chain(order.account)}
+        return True
+
+    def retire(self, path):
+        account = self.accounts.pop(path)
+        for charge in self.charges.values():
+            if path in charge.paths:
+                charge.paths, charge.is_call = [other for other in charge.paths if other != path], False
+        in_use = any(path in use.paths for use in [*self.holds.values(), *self.stored.values()])
+        has_children = any(path in chain(other) for other in self.accounts)
+        return account.state == "closed" and not (in_use or has_children or any(account.balances.values()))
+
+    def hold(self, id, path, amounts, ttl_ms, *, is_call):
+        if is_call:
+            # A call's time and bytes are held only where something limits them.
+            capped = {cap.partition("/")[0] for above in chain(path) for cap in self.accounts[above].caps}
+            limited = {*RESOURCES[:3], *capped, *self.owners(path)}
+            amounts = {resource: amount for resource, amount in amounts.items() if resource in limited}
+        if not self._fits(chain(path), amounts):
+            return False
+        self.holds[id] = self._use(path, amounts, expires=self.now + ttl_ms, is_call=is_call)
+        return True
+
+    def end(self, id, charged):
+        hold = self.holds.pop(id)
+        self.charges[id] = Use(hold.paths, hold.windows, hold.owners, {}, is_call=hold.is_call)
+        self.recharge(id, charged)
+
+    def recharge(self, id, charged):
+        charge = self.charges[id]
+        for resource, owner in charge.owners.items():
+            if resource in self.accounts[owner].balances:
+                more = charged.get(resource, 0) - charge.amounts.get(resource, 0)
+                drawn = min(more, self.free(owner, resource))
+                self.accounts[owner].balances[resource] -= drawn
+                self.consumed[resource] += drawn
+        charge.amounts = charged
+        self.expired.discard(id)
+
+    def transfer(self, source, target, resource, amount):
+        balances = self.accounts[target].balances
+        if "closed" in self.states(target):
+            return False
+        if source is None:
+            balances[resource] = balances.get(resource, 0) + amount
+            self.issued[resource] += amount
+            return True
+        has_both = resource in balances and resource in self.accounts[source].balances
+        if source == target or not has_both or amount > self.free(source, resource):
+            return False
+        self._pay(source, target, resource, amount)
+        return True
+
+    def place(self, id, order):
+        needed = ("credits", order.resource)
+        if self.states(order.account) != {"open"} or set(needed) - set(self.accounts[order.account].balances):
+            return False
+        if any(order.escrow(resource) > self.free(order.account, resource) for resource in needed):
+            return False
+        sign = 1 if order.side == "buy" else -1
+        book = [
+            (at, o) for at, o in self.orders.items() if o.resource == order.resource and o.side != order.side
+        ]
+        for resting_id, resting in sorted(book, key=lambda item: sign * item[1].price):
+            if not order.lots or sign * resting.price > sign * order.price:
+                break
+            if resting.account != order.account:
+                buy, sell = (order, resting)[::sign]
+                lots = min(buy.lots, sell.lots)
+                self._pay(sell.account, buy.account, order.resource, lots * LOTS[order.resource])
+                self._pay(buy.account, sell.account, "credits", lots * sell.price)
+                buy.lots, sell.lots = buy.lots - lots, sell.lots - lots
+            if resting.account == order.account or not resting.lots:
+                del self.orders[resting_id]
+        if order.lots:
+            self.orders[id] = order
+        return True
+
+    def store(self, id, path, size):
+        new, old = self._use(path, {"storage_bytes": size}), self.stored.get(id)
+        growth = size - (old.amounts["storage_bytes"] if old else 0)
+        same_owner = old and old.owners["storage_bytes"] == new.owners["storage_bytes"]
+        if not self._fits(chain(path), {"storage_bytes": growth}, None if same_owner else new.amounts):
+            return False
+        self.stored[id] = new
+        return True
+
+    def buy(self, id, path):
+        author, price = self.results[id]
+        if author == path or (id, path) in self.bought:
+            return author != path
+        payer, payee = self.owners(path)["credits"], self.owners(author)["credits"]
+        paths = chain(path)[payer.count("/") :]
+        if payer == payee or not self._fits(paths, {"credits": price}):
+            return False
+        self._pay(payer, payee, "credits", price)
+        self.charges[id, path] = Use(paths, self.windows, {}, {"credits": price})
+        self.bought.add((id, path))
+        return True

@@ -1,0 +1,338 @@
+"""A seeded walk through the ledger's operations, each done on the scripts and on the model."""
+
+import asyncio
+import random
+from collections import Counter
+
+from gateway.errors import GatewayError
+from gateway.exchange import orders, results
+from gateway.ledger import accounts, holdings, holds
+from gateway.ledger.authority import ADMIN
+from gateway.ledger.calls import Calls
+from gateway.ledger.ledger import SCRIPTS, LedgerUnavailable
+from gateway.ledger.names import tag_of
+from gateway.store.lane import StoreUnavailable
+from tests.support.books import StoppedStore
+from tests.support.ledger_model import LOTS, RESOURCES, TIMEZONE, Model, Order, chain
+
+ROOT = "acme"
+TAG = tag_of(ROOT)
+OWNED = ("credits", "tokens", "compute_ms", "storage_bytes")
+CAPS = {
+    **{f"credits{period}": 4_000 for period in ("", "/minute", "/hour", "/day", "/week", "/month")},
+    **{"tokens": 4_000, "tokens/day": 2_000, "calls/minute": 4, "calls/hour": 6},
+    **{"compute_ms/hour": 2_000, "bandwidth_bytes/week": 2_000, "storage_bytes": 1_500},
+}
+# Each step takes a millisecond, so nothing falls due between two waits.
+TTLS_MS = (30_900, 600_900, 90_000_900)
+WAITS = (1, 45, 45, 700, 4_000, 50_000, 100_000)
+# Short of the week after which idle tasks are abandoned, which the model leaves out.
+WAITED_SECONDS_MAX = 6 * 86_400
+WEIGHTS = {
+    **{"create": 5, "set_cap": 4, "approve": 3, "pause": 2, "close": 2, "remove_balance": 1, "transfer": 6},
+    **{"call": 12, "lost_call": 2, "settle": 10, "settle_again": 3, "correct": 2, "hold": 4, "end_hold": 4},
+    **{"order": 12, "cancel": 2, "state": 4, "offer": 3, "buy": 4, "unstore": 3, "wait": 5, "archive": 3},
+}
+
+
+class LossyStore(StoppedStore):
+    """Loses replies. Usually the request is then sent again, as the store does; on `lose_next` it gives up."""
+
+    random, loss, lose_next, delayed = random.Random(0), 0, None, None
+
+    async def run(self, *request):
+        if lost := self.lose_next:
+            self.lose_next, self.delayed = None, request
+            if lost == "reply":
+                await super().run(*request)
+            raise StoreUnavailable("lost", maybe_done=True)
+        if self.random.random() < self.loss:
+            await super().run(*request)
+        return await super().run(*request)
+
+
+async def allowed(operation):
+    try:
+        return await operation or True
+    except GatewayError as error:
+        assert error.status < 500, error.message
+        return False
+
+
+def vector(amounts):
+    return [amounts.get(resource, 0) for resource in RESOURCES]
+
+
+class Walk:
+    def __init__(self, books, seed):
+        self.books, self.ledger, self.random = books, books.ledger, random.Random(seed)
+        self.model, self.done, self.waited = Model(books.store.now_ms), Counter(), 0
+        books.store.random, books.store.loss = random.Random(seed), 0.15
+
+    async def start(self):
+        for path in (ROOT, f"{ROOT}/a", f"{ROOT}/b", f"{ROOT}/b/a"):
+            balances = {resource: self.amount(30_000) for resource in OWNED}
+            more = {"timezone": TIMEZONE, "settings": {"may_buy": True}} if path == ROOT else {}
+            await self.books.open(path, balances=balances, **more)
+            self.model.create(path, {}, balances)
+
+    async def step(self):
+        await self.books.store.advance(0.001)
+        self.model.pass_time(self.books.store.now_ms)
+        [name] = self.random.choices([*WEIGHTS], [*WEIGHTS.values()])
+        try:
+            # What the ledger said and what the model says, or nothing if there was nothing to do.
+            if answers := await getattr(self, name)():
+                assert bool(answers[0]) == answers[1], answers
+                self.done[name, answers[1]] += 1
+            self.model.sweep()
+            await self.compare()
+        except Exception as error:
+            error.add_note(f"in the step `{name}`")
+            raise
+
+    async def compare(self):
+        model, owned = self.model, Counter()
+        found = await accounts.read_many(self.ledger, [*model.accounts])
+        for (path, expected), described in zip(model.accounts.items(), found, strict=True):
+            account = described["account"]
+            balances = dict(account.get("balances", {}))
+            assert account["state"] == expected.state, path
+            assert account["tallies"][0][:12] == [
+                figure(path, resource) for figure in (model.used, model.held) for resource in RESOURCES
+            ], path
+            assert {cap["cap"]: (cap["limit"], cap["used"], cap["held"]) for cap in described["limits"]} == {
+                cap: (model.ceiling(path, cap), model.used(path, cap), model.held(path, cap))
+                for cap in expected.caps
+            }, path
+            assert {name: (balance["total"], balance["held"]) for name, balance in balances.items()} == {
+                name: (total, model.promised(path, name)) for name, total in expected.balances.items()
+            }, path
+            owned.update({name: balance["total"] for name, balance in balances.items()})
+        assert model.issued == {
+            resource: owned[resource] + model.consumed[resource] for resource in RESOURCES
+        }
+
+    def amount(self, most):
+        return self.random.randint(1, most)
+
+    def pick(self, choices):
+        choices = list(choices)
+        return self.random.choice(choices) if choices else None
+
+    def path(self):
+        """Mostly an account that is in use."""
+        live = [path for path in self.model.accounts if self.model.states(path) == {"open"}]
+        return self.pick(live if self.random.random() < 0.85 else self.model.accounts)
+
+    def needs(self):
+        return {resource: 1 if resource == "calls" else self.amount(900) for resource in RESOURCES[:5]}
+
+    async def create(self):
+        path = f"{'/'.join(self.path().split('/')[:3])}/{self.pick('abc')}"
+        caps = {cap: self.amount(CAPS[cap]) for cap in self.random.sample([*CAPS], self.pick((0, 1, 2)))}
+        balances = {name: self.amount(9_000) for name in self.random.sample(OWNED, self.pick((0, 0, 2, 4)))}
+        labels = self.pick(({}, {"team": self.pick("xy")}))
+        made = await allowed(self.books.open(path, caps=caps, balances=balances, labels=labels))
+        return made, self.model.create(path, caps, balances)
+
+    async def set_cap(self):
+        path, cap = self.path(), self.pick(CAPS)
+        limit = self.pick((None, self.amount(CAPS[cap]), self.amount(CAPS[cap] * 5)))
+        return await allowed(self.books.change(path, caps={cap: limit})), self.model.set_cap(path, cap, limit)
+
+    async def approve(self):
+        found = await accounts.read_many(self.ledger, [*self.model.accounts])
+        live = [(one["account"], cap) for one in found for cap in sorted(one["account"].get("handoffs", {}))]
+        if not live:
+            return None
+        (account, cap), increase = self.pick(live), self.amount(2_000)
+        request = {"id": account["handoffs"][cap], "action": "approve", "increase": increase}
+        # It may have become moot, which the model doesn't follow.
+        if not await allowed(self.ledger.change(ADMIN, SCRIPTS["decide_handoff"], TAG, **request)):
+            return None
+        self.model.approve(account["path"], cap, increase)
+        return True, True
+
+    async def pause(self):
+        paused = [path for path, account in self.model.accounts.items() if account.state == "paused"]
+        path, state = (paused[0], "open") if paused else (self.path(), "paused")
+        if path == ROOT or self.model.accounts[path].state == "closed":
+            return None
+        self.model.accounts[path].state = state
+        return await allowed(self.books.change(path, state=state)), True
+
+    async def close(self):
+        path = self.path()
+        if path in (ROOT, f"{ROOT}/a", f"{ROOT}/b") or "closed" in self.model.states(path):
+            return None
+        closing = self.books.close(path) if self.pick((0, 1)) else self.books.change(path, state="closed")
+        return await allowed(closing), self.model.close(path)
+
+    async def remove_balance(self):
+        path = self.path()
+        resource = self.pick(self.model.accounts[path].balances)
+        if path == ROOT or not resource:
+            return None
+        if free := self.model.free(path, resource):
+            await holdings.transfer(self.ledger, ADMIN, path, ROOT, resource, free)
+            self.model.transfer(path, ROOT, resource, free)
+        removed = await allowed(self.books.change(path, balances={resource: None}))
+        return removed, self.model.remove_balance(path, resource)
+
+    async def transfer(self):
+        move = self.pick((None, self.path(), self.path())), self.path(), self.pick(OWNED), self.amount(6_000)
+        return await allowed(holdings.transfer(self.ledger, ADMIN, *move)), self.model.transfer(*move)
+
+    async def call(self):
+        """Up to three at once, which share a run of the script."""
+        requests, expected = [], []
+        for _ in range(self.amount(3)):
+            path, task = self.path(), self.pick((None, None, None, "t1", "t2"))
+            key = next(above for above in reversed(chain(path)) if above in self.books.secrets)
+            path, needs, ttl_ms = f"{key}/{task}" if task else key, self.needs(), self.pick(TTLS_MS)
+            request = self.books.call_request(key, vector(needs), ttl_ms, task=task)
+            is_open = self.model.states(path) == {"open"}
+            if is_open:
+                self.model.create(path, {}, {})
+            expected.append(is_open and self.model.hold(request["id"], path, needs, ttl_ms, is_call=True))
+            requests.append(request)
+        replies = await asyncio.gather(*(self.ledger.attempt(SCRIPTS["hold_call"], TAG, r) for r in requests))
+        assert ["refused" not in reply for reply in replies] == expected, replies
+        return expected[0], expected[0]
+
+    async def lost_call(self):
+        """The gateway gives a hold up and releases it, and the hold arrives before the release or after."""
+        store, calls = self.books.store, Calls(self.ledger)
+        store.lose_next = self.pick(("reply", "request"))
+        try:
+            await calls.hold(TAG, self.books.call_request(ROOT, vector(self.needs())))
+        except LedgerUnavailable:
+            assert await calls.finish(60) == 0
+            await store.run(*store.delayed)
+            return True, True
+        return False, True
+
+    async def settle(self):
+        ids = [id for id, hold in self.model.holds.items() if hold.is_call]
+        endings = []
+        for id in self.random.sample(ids, min(len(ids), self.amount(2))):
+            basis, held = (
+                self.pick(("usage", "usage", "usage", "released", "hold")),
+                self.model.holds[id].amounts,
+            )
+            # Drawn like the hold, so it is an overrun as often as not.
+            charged = {"usage": self.needs(), "released": {}, "hold": held}[basis]
+            endings.append((self.books.settle(ROOT, id, vector(charged), basis), vector(charged)))
+            self.model.end(id, charged)
+            self.model.sweep()
+        replies = await asyncio.gather(*(settling for settling, _ in endings))
+        return endings and (
+            [reply["charged"] for reply in replies] == [charged for _, charged in endings],
+            True,
+        )
+
+    async def settle_again(self):
+        """Only the first settlement after an expiry counts."""
+        ended = [id for id, charge in self.model.charges.items() if charge.is_call]
+        id, charged = (
+            self.pick(self.pick(([id for id in ended if id in self.model.expired], ended))),
+            self.needs(),
+        )
+        if not id:
+            return None
+        await self.books.settle(ROOT, id, vector(charged))
+        if is_late := id in self.model.expired:
+            self.model.recharge(id, charged)
+        return is_late, is_late
+
+    async def correct(self):
+        id = self.pick(id for id, c in self.model.charges.items() if c.is_call and id in self.model.expired)
+        if not id:
+            return None
+        was, credits = self.model.charges[id].amounts, self.amount(900)
+        if is_allowed := credits <= was["credits"]:
+            self.model.recharge(id, was | {"credits": credits})
+        return await allowed(holds.correct_call(self.ledger, ADMIN, id, {"credits": credits})), is_allowed
+
+    async def hold(self):
+        path, ttl_ms = self.path(), self.pick(TTLS_MS)
+        amounts = {name: self.amount(900) for name in self.random.sample(RESOURCES, self.amount(3))}
+        hold = await allowed(holds.place(self.ledger, ADMIN, path, amounts, ttl_ms, None))
+        return hold, self.model.hold(hold and hold["id"], path, amounts, ttl_ms, is_call=False)
+
+    async def end_hold(self):
+        id = self.pick(id for id, hold in self.model.holds.items() if not hold.is_call)
+        if not id:
+            return None
+        held, status = self.model.holds[id].amounts, self.pick(("settled", "settled", "released"))
+        spendable = [name for name in held if name != "storage_bytes" and status == "settled"]
+        charged = {name: self.amount(held[name] * 5 // 4) for name in spendable}
+        if is_allowed := all(amount <= held[name] for name, amount in charged.items()):
+            self.model.end(id, charged)
+        return await allowed(holds.end(self.ledger, ADMIN, id, status, charged)), is_allowed
+
+    async def order(self):
+        terms = {"side": self.pick(("buy", "sell")), "resource": self.pick(LOTS), "lots": self.amount(4)}
+        terms["price"], ttl_ms = 100 * self.amount(5), self.pick(TTLS_MS)
+        path = self.path() if self.pick((0, 1)) else self.pick((ROOT, f"{ROOT}/a", f"{ROOT}/b"))
+        placed = await allowed(orders.place(self.ledger, ADMIN, path, **terms, ttl_ms=ttl_ms))
+        order = Order(path, **terms, expires=self.model.now + ttl_ms)
+        is_allowed = self.model.place(placed and placed["id"], order)
+        self.done["trade", True] += order.lots < terms["lots"]
+        return placed, is_allowed
+
+    async def cancel(self):
+        if not (id := self.pick(self.model.orders)):
+            return None
+        del self.model.orders[id]
+        return await allowed(orders.cancel(self.ledger, ADMIN, id)), True
+
+    async def state(self):
+        path, size = self.path(), self.amount(900)
+        written = await allowed(holdings.write_state(self.ledger, ADMIN, path, "1" * size, if_match=None))
+        return written, self.model.store(path, path, size)
+
+    async def offer(self):
+        path, size, price = self.path(), self.amount(900), self.amount(2_000)
+        fields = {"title": "A result", "content": "r" * size, "is_json": False, "price": price}
+        offered = await allowed(results.offer(self.ledger, ADMIN, path, **fields))
+        id = offered and offered["result"]["id"]
+        if is_allowed := self.model.store(id, path, size):
+            self.model.results[id] = path, price
+        return offered, is_allowed
+
+    async def buy(self):
+        id, path = self.pick(self.model.results), self.path()
+        return id and (
+            await allowed(results.buy(self.ledger, ADMIN, id, path, None)),
+            self.model.buy(id, path),
+        )
+
+    async def unstore(self):
+        if not (id := self.pick(self.model.stored)):
+            return None
+        del self.model.stored[id]
+        if self.model.results.pop(id, None):
+            return await allowed(results.delete(self.ledger, ADMIN, id)), True
+        return await allowed(holdings.write_state(self.ledger, ADMIN, id, None, if_match=None)), True
+
+    async def wait(self):
+        seconds = min(self.pick(WAITS), WAITED_SECONDS_MAX - self.waited)
+        self.waited += seconds
+        await self.books.wait(ROOT, seconds)
+        self.model.pass_time(self.books.store.now_ms)
+        return True, True
+
+    async def archive(self):
+        self.books.configure(journal_keep_entries=self.pick((0, 5, 30)))
+        await self.books.archiver.round()
+        left = {
+            one["account"]["path"] for one in await accounts.read_many(self.ledger, [*self.model.accounts])
+        }
+        for path in sorted(self.model.accounts.keys() - left, reverse=True):
+            assert self.model.retire(path), path
+            self.books.secrets.pop(path, None)
+            self.done["retire", True] += 1
+        assert await self.books.problems() == []
+        return True, True
