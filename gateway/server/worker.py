@@ -31,6 +31,8 @@ HOUSEKEEPING_SECONDS = 0.25
 RENEWALS_PER_LEASE = 4
 LAST_SETTLEMENTS_SECONDS = 10
 STORE_MEMORY_SECONDS = 5
+# A connection that was just accepted, or just answered, may be about to send a request.
+QUIET_SECONDS = 0.25
 BACKLOG = 4096
 
 log = structlog.get_logger()
@@ -145,12 +147,15 @@ class Worker:
         gateway.is_stopping = True
         await self._wait_while(lambda: self._delays, settings.shutdown_delay_seconds)
         server.close()
-        # A connection accepted just now has yet to send its request.
-        await asyncio.sleep(0.1)
-        await self._wait_while(
-            lambda: gateway.requests_in_flight > 0 or bool(connections.still_sending()),
-            settings.shutdown_grace_seconds,
-        )
+        busy_at = time.monotonic()
+
+        def is_in_use() -> bool:
+            nonlocal busy_at
+            if gateway.requests_in_flight or connections.still_sending():
+                busy_at = time.monotonic()
+            return time.monotonic() < busy_at + QUIET_SECONDS
+
+        await self._wait_while(is_in_use, settings.shutdown_grace_seconds)
 
     async def _wait_while(self, condition: Callable[[], bool], seconds: float) -> None:
         deadline = time.monotonic() + seconds

@@ -104,7 +104,7 @@ class Servers:
             await connection.disconnect(nowait=True)
 
     async def _ask_sentinels(self) -> tuple[str, int]:
-        cause = "they know no such primary"
+        causes = set()
         for sentinel in _in_turn(self._sentinels):
             try:
                 found = await self.ask_once(
@@ -116,11 +116,14 @@ class Servers:
                     **self._sentinel_login,
                 )
             except CONNECTION_ERRORS as error:
-                cause = str(error) or "they did not answer"
+                causes.add(str(error) or "One did not answer.")
                 continue
             if found:
                 return found[0].decode(), int(found[1])
-        raise redis.ConnectionError(f"no sentinel named the primary {self._primary_name!r}: {cause}")
+            causes.add("One knows no such primary.")
+        raise redis.ConnectionError(
+            f"no sentinel named the primary {self._primary_name!r}. {' '.join(sorted(causes))}"
+        )
 
     async def discover(self) -> None:
         """Learns whether this is a cluster and, if so, which node serves each slot."""

@@ -1,0 +1,62 @@
+"""A cheap provider that keeps a bill for each account, and breaks streams when told to."""
+
+import asyncio
+import collections
+import contextlib
+
+import orjson
+from aiohttp import web
+
+from tests.support.provider import (
+    DONE,
+    INPUT_NANOS,
+    OUTPUT_NANOS,
+    SSE,
+    Provider,
+    completion,
+    delta,
+    event,
+    usage,
+)
+
+WORD, FINISH = delta("word "), delta(finish="stop")
+
+
+class BillingProvider(Provider):
+    """A prompt is the account's path, how many tokens to generate and how many milliseconds to take."""
+
+    def __init__(self):
+        self.bills = collections.Counter()
+        self.to_break = self.broken = 0
+        super().__init__()
+
+    async def _handle(self, request):
+        try:
+            raw = await request.read()
+        except ConnectionError:
+            return web.Response()
+        body = orjson.loads(raw)
+        path, wanted, ms = body["messages"][0]["content"].split()
+        # Close to the dearest that a prompt can be, so that the bill has little slack to hide in.
+        inputs = 100 + len(path)
+        outputs = min(int(wanted), body.get("max_completion_tokens") or body["max_tokens"])
+        breaks = self.to_break > 0 and body.get("stream")
+        if breaks:
+            self.to_break, self.broken, outputs = self.to_break - 1, self.broken + 1, outputs // 2
+        # Billed on arrival, whether or not anybody is left to read the answer.
+        self.calls += 1
+        self.bills[path] += inputs * INPUT_NANOS + outputs * OUTPUT_NANOS
+        if not body.get("stream"):
+            await asyncio.sleep(int(ms) / 1000)
+            answer = completion("word " * outputs, usage=usage(inputs, outputs))
+            return web.Response(body=orjson.dumps(answer), content_type="application/json")
+        response = web.StreamResponse(headers=SSE)
+        with contextlib.suppress(ConnectionError):
+            await response.prepare(request)
+            await response.write(WORD * outputs)
+            await asyncio.sleep(int(ms) / 1000)
+            if not breaks:
+                await response.write_eof(FINISH + event(choices=[], usage=usage(inputs, outputs)) + DONE)
+            elif request.transport:
+                request.transport.close()
+        return response
