@@ -20,8 +20,13 @@ TAG = tag_of(ROOT)
 OWNED = ("credits", "tokens", "compute_ms", "storage_bytes")
 CAPS = {
     **{f"credits{period}": 4_000 for period in ("", "/minute", "/hour", "/day", "/week", "/month")},
-    **{"tokens": 4_000, "tokens/day": 2_000, "calls/minute": 4, "calls/hour": 6},
-    **{"compute_ms/hour": 2_000, "bandwidth_bytes/week": 2_000, "storage_bytes": 1_500},
+    "tokens": 4_000,
+    "tokens/day": 2_000,
+    "calls/minute": 4,
+    "calls/hour": 6,
+    "compute_ms/hour": 2_000,
+    "bandwidth_bytes/week": 2_000,
+    "storage_bytes": 1_500,
 }
 # Each step takes a millisecond, so nothing falls due between two waits.
 TTLS_MS = (30_900, 600_900, 90_000_900)
@@ -29,14 +34,33 @@ WAITS = (1, 45, 45, 700, 4_000, 50_000, 100_000)
 # Short of the week after which idle tasks are abandoned, which the model leaves out.
 WAITED_SECONDS_MAX = 6 * 86_400
 WEIGHTS = {
-    **{"create": 5, "set_cap": 4, "approve": 3, "pause": 2, "close": 2, "remove_balance": 1, "transfer": 6},
-    **{"call": 12, "lost_call": 2, "settle": 10, "settle_again": 3, "correct": 2, "hold": 4, "end_hold": 4},
-    **{"order": 12, "cancel": 2, "state": 4, "offer": 3, "buy": 4, "unstore": 3, "wait": 5, "archive": 3},
+    "create": 5,
+    "set_cap": 4,
+    "approve": 3,
+    "pause": 2,
+    "close": 2,
+    "remove_balance": 1,
+    "transfer": 6,
+    "call": 12,
+    "lost_call": 2,
+    "settle": 10,
+    "settle_again": 3,
+    "correct": 2,
+    "hold": 4,
+    "end_hold": 4,
+    "order": 12,
+    "cancel": 2,
+    "state": 4,
+    "offer": 3,
+    "buy": 4,
+    "unstore": 3,
+    "wait": 5,
+    "archive": 3,
 }
 
 
 class LossyStore(StoppedStore):
-    """Loses replies. Usually the request is then sent again, as the store does; on `lose_next` it gives up."""
+    """Loses replies. The request is then sent again, as the store does, except after `lose_next`."""
 
     random, loss, lose_next, delayed = random.Random(0), 0, None, None
 
