@@ -25,7 +25,7 @@ from gateway.client._answers import (
 from gateway.client._errors import BudgetExceeded, FareboxError, Handoff, budget_exceeded_in
 from gateway.client._participants import Participant, Run, State, Status, Traded
 from gateway.client._plans import Invoke, Plan
-from gateway.client._records import Finished, Stored, Superseded
+from gateway.client._records import Finished, Stored, Superseded, storable
 from gateway.client._wire import Wire, encode, segment
 
 STEPS = 50
@@ -179,7 +179,7 @@ class _Cycle(Generic[State]):
             if not was_in_doubt:
                 yield from stored.write(started=0)
             raise refusal from error
-        yield from self._record(outcome)
+        yield from self._record(storable(outcome))
 
     def _is_safe_to_repeat(self, request: Request) -> bool:
         action, record = self._actions[request.name], self._stored.record

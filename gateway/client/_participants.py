@@ -34,7 +34,7 @@ class _Offer(_Arguments):
 
 
 class _Purchase(_Arguments):
-    id: str
+    id: str = Field(min_length=1, max_length=200)
     max_price: str
 
 

@@ -44,11 +44,7 @@ def _do(http: httpx2.Client, step: Send | Sleep | Invoke) -> Any:
     if isinstance(step, Sleep):
         time.sleep(step.seconds)
         return None
-    result = step.function()
-    if inspect.iscoroutine(result):
-        result.close()
-        raise TypeError("An async action needs AsyncFarebox.")
-    return result
+    return step.function()
 
 
 async def _do_async(http: httpx2.AsyncClient, step: Send | Sleep | Invoke) -> Any:

@@ -1,15 +1,20 @@
 """A participant's stored record, which is replaced whole, and only by the runner that last read it."""
 
+import contextlib
 import time
 import uuid
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
+from pydantic_core import from_json
 
 from gateway.client._answers import Request
 from gateway.client._errors import FareboxError
 from gateway.client._plans import Plan
-from gateway.client._wire import Wire
+from gateway.client._wire import Wire, encode
+
+# A result goes into the next prompt. One that overflowed the context window would stop every later step.
+RESULT_CHARS_MAX = 100_000
 
 
 class Superseded(Exception):
@@ -37,6 +42,16 @@ class Record(BaseModel):
     write_id: str = ""
     written_by: str = ""
     written_at: int = 0
+
+
+def storable(outcome: dict[str, Any]) -> dict[str, Any]:
+    """An action's outcome, or its start as text if it is too long, or too deep to load again."""
+    text = encode(outcome)
+    with contextlib.suppress(ValueError):
+        if len(text) <= RESULT_CHARS_MAX:
+            from_json(f'{{"results":[{text}]}}')
+            return outcome
+    return {"start_of_result": text[:RESULT_CHARS_MAX]}
 
 
 class Stored:

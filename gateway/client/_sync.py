@@ -1,5 +1,6 @@
 """The client for code without an event loop. Each method follows a plan that the async client shares."""
 
+import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Self
@@ -94,6 +95,8 @@ class Farebox(Connection):
         max_invalid: int = _cycle.INVALID_IN_A_ROW,
     ) -> Run[State]:
         """Runs a participant's cycle as this key's account, from where its last run stopped."""
+        if any(inspect.iscoroutinefunction(action.handler) for action in participant._actions.values()):
+            raise TypeError("A participant with an async action needs AsyncFarebox.")
         return follow(self._http, _cycle.run(self._wire, participant, max_steps, max_invalid))
 
     def close(self) -> None:
