@@ -207,7 +207,8 @@ async def _rows(groups: Mapping[str, Any], row_of: Callable[[str, Any], Row]) ->
 
 
 def _as_text(cell: str) -> str:
-    return _FORMULA_START.sub("'", cell)
+    is_plain = cell[:1].isalnum() and ";" not in cell
+    return cell if is_plain else _FORMULA_START.sub("'", cell)
 
 
 async def _as_csv(name: str, texts: Sequence[str], figures: Sequence[str], rows: Sequence[Any]) -> Any:

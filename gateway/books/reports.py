@@ -113,13 +113,22 @@ class _SpendSums:
         self.labels = [name for name in by if name not in SPEND_FIELDS]
         self.labels_met: set[str] = set()
         self._places = [[*SPEND_FIELDS, *self.labels].index(name) for name in by]
+        # Neighbouring tasks mostly have the same labels.
+        self._known_labels: dict[str, list[str]] = {}
+
+    def _label_values(self, labels: str) -> list[str]:
+        if len(self._known_labels) >= SLICE_ROWS:
+            self._known_labels.clear()
+        nearest = {name: text for own in orjson.loads(f"[{labels}]") for name, text in own.items()}
+        self.labels_met.update(nearest.keys() & self.labels)
+        values = [nearest.get(name.removeprefix(LABEL_PREFIX), "") for name in self.labels]
+        self._known_labels[labels] = values
+        return values
 
     def add(self, values: list[str], labels: str, packed: bytes) -> None:
         """`values` are those of SPEND_FIELDS, and `labels` the chain's JSON objects, root first."""
         if self.labels:
-            nearest = {name: text for own in orjson.loads(f"[{labels}]") for name, text in own.items()}
-            values += [nearest.get(name.removeprefix(LABEL_PREFIX), "") for name in self.labels]
-            self.labels_met.update(nearest.keys() & self.labels)
+            values += self._known_labels.get(labels) or self._label_values(labels)
         group = "\t".join([values[place] for place in self._places])
         sums, amounts = self.groups.get(group), _unpack(packed)
         self.groups[group] = tuple(amounts if sums is None else map(operator.add, sums, amounts))
