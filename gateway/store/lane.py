@@ -152,7 +152,7 @@ class Lane:
         connection = self._connection = await self._servers.connect(self._address)
         if self._min_replicas:
             # While replicas are missing nothing is sent, so no hold is left behind to be released later.
-            self._require_copies(await ask(connection, "WAIT", self._min_replicas, 1))
+            self._require_copies(await ask(connection, "WAIT", self._min_replicas, REPLICA_WAIT_MS))
         return connection
 
     def _require_copies(self, copies: object) -> None:
