@@ -1,8 +1,5 @@
-"""The console under /console."""
+"""The console under /console: pages made on the server from the API's own handlers."""
 
-from aiohttp import web
+from gateway.console.routes import add_routes
 
-from gateway.ledger.ledger import Ledger
-
-
-def add_routes(app: web.Application, ledger: Ledger) -> None: ...
+__all__ = ["add_routes"]

@@ -1,0 +1,157 @@
+"""The console's routes, and what every request to them passes: headers, sign-in and cross-site checks."""
+
+import re
+from pathlib import Path
+from urllib.parse import parse_qsl, urlsplit
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from gateway.console import accounts, exchange, handoffs, overview, sessions, tasks
+from gateway.console.visit import COOKIE, Page, Visit
+from gateway.errors import GatewayError
+from gateway.ledger.ledger import Ledger
+from gateway.ledger.names import is_same_secret
+from gateway.web import read_body
+
+# Room for the longest text that the API takes, with every character escaped.
+FORM_BYTES_MAX = 256 * 1024
+FORM_FIELDS_MAX = 200
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+_STATIC = Path(__file__).parent / "static"
+# Where a sign-in may lead: one of the console's own pages, named from /console on.
+_OWN_PAGE = re.compile(
+    r"(/(handoffs|accounts|journal|tasks|exchange)(/(?!\.+(/|\?|$))[\w.:@-]+)*)?(\?[!-~]*)?", re.ASCII
+)
+
+
+def _is_from_here(visit: Visit) -> bool:
+    headers = visit.request.headers
+    if "Sec-Fetch-Site" in headers:
+        return headers["Sec-Fetch-Site"] in ("same-origin", "none")
+    # Browsers leave that header out over plain HTTP, but every one of them sends Origin with a form.
+    hosts = (headers.get("Host"), urlsplit(visit.ledger.base_url).netloc)
+    return "Origin" not in headers or headers["Origin"].partition("://")[2] in hosts
+
+
+async def _read_form(visit: Visit) -> dict[str, str]:
+    if not _is_from_here(visit):
+        raise GatewayError("forbidden", "This form came from another site, so nothing was changed.")
+    body = await read_body(visit.request, FORM_BYTES_MAX, visit.ledger.settings.client_timeout_seconds)
+    try:
+        fields = parse_qsl(body.decode(), True, errors="strict", max_num_fields=FORM_FIELDS_MAX)
+    except ValueError:
+        raise GatewayError("invalid_request", "The form is not UTF-8, or has too many fields.") from None
+    return {name: value.replace("\r\n", "\n") for name, value in fields}
+
+
+async def _sign_in_page(visit: Visit) -> web.Response:
+    return _onward(visit) if visit.signed_in and not visit.fault else visit.render("sign_in")
+
+
+def _onward(visit: Visit) -> web.Response:
+    page = visit.query("next") or ""
+    return web.Response(status=303, headers={"Location": visit.home + page * bool(_OWN_PAGE.fullmatch(page))})
+
+
+async def _sign_in(visit: Visit) -> web.Response:
+    ledger = visit.ledger
+    token = await sessions.begin(ledger, visit.form.get("secret", "").strip(), visit.request.remote or "")
+    response = _onward(visit)
+    # Lax, since a link in a chat message must open signed in.
+    response.set_cookie(
+        COOKIE,
+        token,
+        max_age=sessions.SESSION_MS // 1000,
+        path=visit.home,
+        httponly=True,
+        samesite="Lax",
+        secure=ledger.base_url.startswith("https:"),
+    )
+    return response
+
+
+async def _sign_out(visit: Visit) -> web.Response:
+    await sessions.end(visit.ledger, visit.token)
+    response = visit.redirect("/sign-in")
+    response.del_cookie(COOKIE, path=visit.home)
+    return response
+
+
+async def _home(visit: Visit) -> web.Response:
+    return visit.redirect()
+
+
+async def _missing(_: Visit) -> web.Response:
+    raise GatewayError("not_found", "The console has no such page.")
+
+
+async def _answer(visit: Visit, show: Page, change: Page | None) -> web.Response:
+    request = visit.request
+    if change:
+        visit.form = await _read_form(visit)
+    visit.signed_in = await sessions.actor_of(visit.ledger, visit.token)
+    if show is not _sign_in_page:
+        if visit.signed_in is None:
+            return visit.redirect("/sign-in", next=request.raw_path.removeprefix("/console"))
+        if change and not is_same_secret(visit.form.get("token", ""), visit.form_token):
+            raise GatewayError("forbidden", "This form is out of date, so nothing was changed. Reload it.")
+    if change:
+        try:
+            return await change(visit)
+        except GatewayError as error:
+            visit.fault = error
+    return await show(visit)
+
+
+def _handler(ledger: Ledger, show: Page, change: Page | None = None) -> Handler:
+    """A form goes to the address of its page, which is shown again if the change is refused."""
+
+    async def handle(request: web.Request) -> web.Response:
+        visit = Visit(ledger, request)
+        try:
+            response = await _answer(visit, show, change)
+        except GatewayError as error:
+            visit.fault = error
+            response = visit.render("error")
+        response.headers.update(HEADERS)
+        return response
+
+    return handle
+
+
+async def _static(request: web.Request) -> web.FileResponse:
+    # Checked against its ETag on each use, so that an upgrade shows at once.
+    headers = HEADERS | {"Cache-Control": "no-cache"}
+    return web.FileResponse(_STATIC / request.match_info["name"], headers=headers)
+
+
+_PAGES: list[tuple[str, Page, Page | None]] = [
+    ("", overview.show, None),
+    ("/", _home, None),
+    ("/sign-in", _sign_in_page, _sign_in),
+    ("/sign-out", _home, _sign_out),
+    ("/handoffs", handoffs.show_all, None),
+    ("/handoffs/{id}", handoffs.show, handoffs.decide),
+    ("/accounts", accounts.show_tree, accounts.create),
+    ("/accounts/{path:.+}", accounts.show, accounts.change),
+    ("/journal", accounts.show_journal, None),
+    ("/tasks", tasks.show, None),
+    ("/exchange", exchange.show, None),
+    ("/{rest:.+}", _missing, None),
+]
+
+
+def add_routes(app: web.Application, ledger: Ledger) -> None:
+    app.router.add_get(r"/console/static/{name:console\.css|console\.js|icon\.svg}", _static)
+    for path, show, change in _PAGES:
+        app.router.add_get(f"/console{path}", _handler(ledger, show))
+        if change:
+            app.router.add_post(f"/console{path}", _handler(ledger, show, change))

@@ -1,0 +1,41 @@
+"""Cost per completed task, on a page or as CSV."""
+
+from decimal import Decimal
+
+from aiohttp import web
+
+from gateway.api.reports import TaskReportQuery, task_report
+from gateway.console.visit import Visit
+from gateway.errors import GatewayError
+
+# The dearest groups are drawn; the CSV has them all.
+GROUPS_SHOWN_MAX = 100
+
+
+async def show(visit: Visit) -> web.Response:
+    query = {name: visit.query(name) for name in ("by", "under", "since", "until")}
+    try:
+        report = await visit.get(task_report, TaskReportQuery, format=visit.query("format"), **query)
+    except GatewayError as error:
+        if error.status >= 500:
+            raise
+        error.param = "under" if error.code == "not_found" else error.param
+        visit.fault, report = error, {"data": []}
+    if isinstance(report, web.Response):
+        return report
+    visit.form = {name: query[name] or "" for name in ("under", "since", "until")}
+    rows = sorted(report["data"], key=lambda row: -Decimal(row["cost"]))
+    cost, done = sum(Decimal(row["cost"]) for row in rows), sum(row["done"] for row in rows)
+    shown = rows[:GROUPS_SHOWN_MAX]
+    return visit.render(
+        "tasks",
+        query=query,
+        by=(query["by"] or "kind").lower(),
+        rows=shown,
+        groups=len(rows),
+        cost=cost,
+        done=done,
+        tasks=sum(row["tasks"] for row in rows),
+        # A wide interval around a few tasks runs off the scale rather than flatten every other row.
+        scale=max((float(row["cost_per_done"] or 0) for row in shown), default=0) * 1.5,
+    )

@@ -1,0 +1,115 @@
+"""Amounts, times and journal entries in the words that the pages use."""
+
+import math
+import time
+from collections.abc import Mapping
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+from gateway.amounts import resource_of
+
+RESOURCE_NAMES = {
+    "credits": "Credits ($)",
+    "tokens": "Tokens",
+    "calls": "Calls",
+    "compute_ms": "Compute (ms)",
+    "bandwidth_bytes": "Bandwidth (bytes)",
+    "storage_bytes": "Storage (bytes)",
+}
+UNITS = {
+    "credits": "dollars",
+    "tokens": "tokens",
+    "calls": "calls",
+    "compute_ms": "ms of compute",
+    "bandwidth_bytes": "bytes moved",
+    "storage_bytes": "bytes stored",
+}
+_PERIOD_NAMES = {
+    "": "lifetime",
+    "minute": "per-minute",
+    "hour": "hourly",
+    "day": "daily",
+    "week": "weekly",
+    "month": "monthly",
+}
+
+
+def money(credits: str | float | Decimal | None, exact: bool = False) -> str:
+    """To the cent from a dollar up, and to three digits below, where a cent would hide a call's cost."""
+    if credits is None:
+        return "–"
+    size = abs(number := Decimal(str(credits)))
+    places = 9 if exact else 2 if size >= 1 or not size else min(9, 2 - size.adjusted())
+    whole, _, fraction = f"{size:,.{places}f}".partition(".")
+    return f"{'-' if number < 0 else ''}${whole}.{fraction.rstrip('0'):0<2}"
+
+
+def figure(value: str | int, name: str, exact: bool = False) -> str:
+    """An amount of a resource or of a cap, where the unit is said elsewhere."""
+    return money(value, exact) if resource_of(name) == "credits" else f"{int(value):,}"
+
+
+def amount(value: str | int, name: str, exact: bool = False) -> str:
+    resource, shown = resource_of(name), figure(value, name, exact)
+    if resource == "credits":
+        return shown
+    return f"{shown} {UNITS[resource].removesuffix('s') if value == 1 else UNITS[resource]}"
+
+
+def cap_name(name: str) -> str:
+    return f"{_PERIOD_NAMES[name.partition('/')[2]]} cap"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def seconds_of(moment: str) -> float:
+    return datetime.fromisoformat(moment).timestamp()
+
+
+def span(seconds: float) -> str:
+    for unit, size, below in (("s", 1, 90), ("min", 60, 90), ("h", 3600, 48), ("days", 86_400, 730)):
+        if seconds < size * below:
+            return f"{max(1, round(seconds / size))} {unit}"
+    return f"{math.floor(seconds / 86_400 / 365):,} years"
+
+
+def relative(moment: str) -> str:
+    ahead = seconds_of(moment) - time.time()
+    if abs(ahead) < 5:
+        return "just now"
+    return f"in {span(ahead)}" if ahead > 0 else f"{span(-ahead)} ago"
+
+
+def _change(name: str, value: Any) -> str:
+    group, _, cap = name.partition(".")
+    if value is False:
+        return f"{name} off" if name == "may_buy" else f"{cap or name} removed"
+    if group in ("caps", "task_caps"):
+        return f"{'task ' * (group == 'task_caps')}{cap_name(cap)} {amount(value, cap, True)}"
+    return name if value is True else f"{name} {value}"
+
+
+def entry_details(entry: Mapping[str, Any]) -> str:
+    """What a journal entry says beyond its kind, account and cost."""
+    parts = [entry.get(name) for name in ("model", "memo", "state", "outcome", "role", "side", "reason")]
+    if tokens := entry.get("charged", {}).get("tokens"):
+        parts.append(amount(tokens, "tokens"))
+    if entry.get("basis") not in (None, "usage"):
+        parts.append("released" if entry["basis"] == "released" else f"charged by {entry['basis']}")
+    if entry.get("overrun"):
+        parts.append("overrun")
+    if "lots" in entry:
+        parts.append(f"{counted(entry['lots'], 'lot')} of {entry.get('resource')}")
+    if "price" in entry:
+        parts.append(f"at {money(entry['price'], True)}")
+    if "amount" in entry:
+        parts.append(amount(entry["amount"], entry["resource"], True))
+    if entry.get("other"):
+        parts.append(f"with {entry['other']}")
+    caps = entry.get("caps", {}) if entry["kind"] == "account_created" else {}
+    changed = entry.get("changed") or {f"caps.{name}": limit for name, limit in caps.items()}
+    parts += [_change(name, value) for name, value in changed.items()]
+    return " · ".join(str(part) for part in parts if part)
