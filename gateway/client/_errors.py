@@ -96,7 +96,7 @@ def budget_exceeded_in(error: BaseException) -> BudgetExceeded | None:
 
 
 def causes(error: BaseException) -> Iterator[BaseException]:
-    """An error, what led to it and, for a group, its members. Frameworks wrap errors in both ways."""
+    """An error, what it was raised from and, for a group, its members. Frameworks wrap errors in both ways."""
     waiting, seen = [error], set()
     while waiting:
         current = waiting.pop()
@@ -104,7 +104,8 @@ def causes(error: BaseException) -> Iterator[BaseException]:
             continue
         seen.add(id(current))
         yield current
-        if earlier := current.__cause__ or current.__context__:
-            waiting.append(earlier)
+        # Not `__context__`: work that resumes inside `except BudgetExceeded:` has the old 402 there.
+        if current.__cause__:
+            waiting.append(current.__cause__)
         if isinstance(current, BaseExceptionGroup):
             waiting.extend(reversed(current.exceptions))

@@ -66,7 +66,8 @@ class OpenTask:
         if self.is_closed or codes & _NOT_ITS_FAILURE:
             return
         try:
-            yield from self.finish("failed", None)
+            if not (yield from self._is_blocked()):
+                yield from self.finish("failed", None)
         except FareboxError as second:
             error.add_note(f"The task {self.path} could not be closed as failed: {second}")
 

@@ -139,6 +139,23 @@ def test_a_wrapped_402_keeps_its_wrapper_and_the_task_stays_open(client, admin):
     assert ending(admin, task) == ("open", None)
 
 
+def test_an_error_is_put_down_to_a_402_only_while_that_stands(client, admin):
+    with pytest.raises(RuntimeError), client.task("t", budget="0") as task:
+        try:
+            with_a_hold(task)
+        except BudgetExceeded:
+            raise RuntimeError from None
+    assert ending(admin, task) == ("open", None)
+    try:
+        with_a_hold(task)
+    except BudgetExceeded as stop:
+        admin.post(f"/api/handoffs/{stop.handoff.id}/approve")
+        with pytest.raises(RuntimeError) as raised, client.task("t"):
+            raise RuntimeError  # noqa: B904
+    assert Handoff.from_error(raised.value) is None
+    assert ending(admin, task) == ("closed", "failed")
+
+
 def test_a_paused_task_is_not_failed(client, admin):
     with pytest.raises(openai.PermissionDeniedError), client.task("t") as task:
         admin.patch(f"/api/accounts/{task.path}", state="paused")

@@ -67,7 +67,7 @@ def test_invalid_answers_are_paid_for_and_leave_the_state_untouched(real_model, 
         model=MODEL,
         state=Basket(fruits=[]),
         trade=False,
-        options={"max_tokens": 48},
+        options={"max_tokens": 64, "stop": ["\n\n"], "temperature": 0.7},
     )
     invalid = 0
     print()
