@@ -7,7 +7,17 @@ import click
 
 # Each section of the help, with its commands and their modules.
 _SECTIONS = {
-    "Get started": {"demo": "demo", "serve": "serve"},
+    "Get started": {"demo": "demo", "serve": "serve", "run": "run"},
+    "Budgets": {"accounts": "accounts", "keys": "keys", "tasks": "tasks", "handoffs": "handoffs"},
+    "Books": {"report": "report", "journal": "books", "calls": "books", "audit": "books"},
+    "Economy": {**dict.fromkeys(("transfer", "orders", "book", "trades"), "exchange"), "results": "results"},
+    "Operations": {
+        "check": "prices",
+        "prices": "prices",
+        "backup": "backup",
+        "restore": "backup",
+        "archive": "books",
+    },
 }
 _MODULES = {name: module for section in _SECTIONS.values() for name, module in section.items()}
 _EPILOG = """\b

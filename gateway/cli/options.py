@@ -59,11 +59,6 @@ def limit_option(default: int = 0) -> Decorator:
     )
 
 
-def account_option(text: str = "Only this account and those under it.") -> Decorator:
-    """The API says `under` in some places and `account` in others, so both work everywhere."""
-    return click.option("--account", "--under", "account", metavar="PATH", help=text)
-
-
 def one_of(*words: str) -> click.Choice[str]:
     return click.Choice(words, case_sensitive=False)
 
@@ -116,7 +111,9 @@ def _time(direction: int, text: str) -> str:
         raise ValueError(f'"{text}" is not a time such as 30d, 2027-03-31 or 2027-03-31T09:00Z') from None
     if direction > 0 and at.replace(tzinfo=at.tzinfo or UTC) <= datetime.now(UTC):
         raise ValueError(f'"{text}" is in the past')
-    return at.replace(tzinfo=at.tzinfo or UTC).isoformat()
+    # To the reports a date is its whole day.
+    is_day = direction < 0 and text == at.date().isoformat()
+    return text if is_day else at.replace(tzinfo=at.tzinfo or UTC).isoformat()
 
 
 CREDITS = Parsed("credits", functools.partial(wire_amount, "credits"))

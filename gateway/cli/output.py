@@ -19,7 +19,8 @@ from gateway.cli.text import Json, clean
 
 _GAP = "  "
 # Narrower than this, wrapped text is harder to read than a line that runs over.
-_PROSE_WIDTH_MIN = 22
+_PROSE_WIDTH_MIN = 18
+_LEAD_WIDTH_MIN = 20
 _MONEY = re.compile(r"-?\$[\d,]+(\.\d+)")
 _STYLE_OF_STATE = {
     state: Style.parse(style)
@@ -46,6 +47,7 @@ class Column:
     # Free text, which wraps. Only the last column.
     prose: bool = False
     state: bool = False
+    keep_case: bool = False
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -56,15 +58,19 @@ def console(*, stderr: bool = False) -> Console:
     )
 
 
-def say(text: str = "", style: str = "", *, stderr: bool = False) -> None:
-    """A sentence, wrapped between words only, so that an id or a path can be copied whole."""
+def say(text: str = "", style: str = "", *, stderr: bool = False, margin: str = "") -> None:
+    """Wraps between words only, so that an id can be copied whole. `margin` marks a quotation's lines."""
     out = console(stderr=stderr)
-    for row in _wrapped(clean(text, lines=True), out.width):
-        out.print(Text(row, style), soft_wrap=True)
+    for row in _wrapped(clean(text, lines=True), out.width - len(margin)):
+        out.print(Text.assemble((margin, "dim"), (row, style)), soft_wrap=True)
 
 
 def hint(text: str) -> None:
     say(text, "dim", stderr=True)
+
+
+def hint_at_end(text: str) -> None:
+    click.get_current_context().call_on_close(lambda: hint(text))
 
 
 def commands(*lines: str) -> None:
@@ -115,7 +121,7 @@ def _cells(column: Column, rows: Sequence[Json]) -> list[str]:
         places = [len(match[1]) if (match := _MONEY.fullmatch(cell)) else 0 for cell in cells]
         most = max(places, default=0)
         cells = [cell + " " * (most - own) if own else cell for cell, own in zip(cells, places, strict=True)]
-    return [column.title.upper(), *cells]
+    return [clean(column.title if column.keep_case else column.title.upper()), *cells]
 
 
 class _Table:
@@ -125,9 +131,15 @@ class _Table:
         self.widths = {column: max(map(cell_len, texts)) for column, texts in self.cells.items()}
         self.count, self.width = len(rows) + 1, width
 
+    def _spare(self, columns: Sequence[Column]) -> int:
+        widths = (self._narrowest(c) if c.prose else self.widths[c] for c in columns)
+        return self.width - sum(widths) - len(_GAP) * (len(columns) - 1)
+
+    def _narrowest(self, column: Column) -> int:
+        return min(self.widths[column], _PROSE_WIDTH_MIN)
+
     def _fits(self, columns: Sequence[Column], indent: str = "") -> bool:
-        widths = (min(self.widths[c], _PROSE_WIDTH_MIN) if c.prose else self.widths[c] for c in columns)
-        return len(indent) + sum(widths) + len(_GAP) * (len(columns) - 1) <= self.width
+        return self._spare(columns) >= len(indent)
 
     def _trimmed(self, columns: Sequence[Column], indent: str = "") -> list[Column]:
         kept = list(columns)
@@ -137,10 +149,14 @@ class _Table:
         return kept
 
     def segments(self) -> Iterable[Segment]:
-        columns = self._trimmed(list(self.cells))
+        columns, leads = self._trimmed(list(self.cells)), [c for c in self.cells if c.lead]
         if self._fits(columns):
             yield from self._rows([], columns)
-        elif leads := [column for column in self.cells if column.lead]:
+        elif leads == columns[:1] and self.widths[leads[0]] + self._spare(columns) >= _LEAD_WIDTH_MIN:
+            # As in df: only the longest names get a line of their own.
+            self.widths[leads[0]] += self._spare(columns)
+            yield from self._rows([], columns)
+        elif leads:
             yield from self._rows(leads, self._trimmed([c for c in self.cells if not c.lead], _GAP))
         else:
             # Figures only: the table is cut into parts, and each repeats the first column.
@@ -155,7 +171,8 @@ class _Table:
     def _rows(self, leads: Sequence[Column], columns: Sequence[Column]) -> Iterable[Segment]:
         for index in range(self.count):
             if leads:
-                names = _GAP.join(self.cells[column][index] for column in leads).strip()
+                aligned = self._fits(leads)
+                names = _GAP.join(self.cells[c][index].ljust(self.widths[c] * aligned) for c in leads).strip()
                 yield Segment(names, _LEAD if index else _HEADING)
                 yield Segment("\n" + _GAP)
             used, owed = len(_GAP) * bool(leads), 0
@@ -164,6 +181,9 @@ class _Table:
                 spare = self.widths[column] - cell_len(cell)
                 if column.prose:
                     cell = f"\n{' ' * used}".join(_wrapped(cell, max(_PROSE_WIDTH_MIN, self.width - used)))
+                elif spare < 0:
+                    yield Segment(cell + "\n")
+                    cell, spare = "", self.widths[column]
                 owed += spare * column.right
                 # Padding is written only before more text, so that no line ends in spaces.
                 if text := cell.rstrip():

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlsplit
 
 from gateway.cli.failures import Exit, Failure
-from gateway.cli.output import hint
+from gateway.cli.output import hint_at_end
 from gateway.cli.text import Json
 from gateway.paths import DataDir, default_data_dir
 
@@ -112,8 +112,13 @@ def given(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def is_loopback(url: str) -> bool:
-    return urlsplit(url).hostname in _LOOPBACK
+def _keep_from_proxies(url: str) -> None:
+    """A proxy would be handed the local server's token, and has a loopback of its own."""
+    host = urlsplit(url).hostname or ""
+    if host in _LOOPBACK and any(name.lower() in ("http_proxy", "all_proxy") for name in os.environ):
+        exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
+        if not {host, "*"} & set(exempt.split(",")):
+            os.environ.update(dict.fromkeys(("no_proxy", "NO_PROXY"), f"{exempt},{host}".lstrip(",")))
 
 
 class Server:
@@ -121,6 +126,7 @@ class Server:
         if not (secret and secret.isascii() and secret.isprintable()):
             raise Failure(f"{source} must hold the credential alone, on one line.", Exit.NOT_ALLOWED)
         self.url, self.secret, self._source = url, secret, source
+        _keep_from_proxies(url)
 
     @functools.cached_property
     def _client(self) -> "Farebox":
@@ -169,7 +175,6 @@ class Server:
                 httpx2.Client(
                     headers={"Authorization": f"Bearer {self.secret}"},
                     timeout=httpx2.Timeout(STREAM_SILENCE_SECONDS, connect=10),
-                    trust_env=not is_loopback(self.url),
                 ) as http,
                 http.stream(method, self.url + path, **options) as response,
             ):
@@ -178,17 +183,20 @@ class Server:
                     try:
                         code, message = (response.json()["error"][name] for name in ("code", "message"))
                     except (ValueError, LookupError, TypeError):
-                        code, message = None, f"{self.url} answered {response.status_code}, not as Farebox."
+                        code = "unexpected_answer"
+                        message = f"{self.url} answered {response.status_code}, but not as Farebox does."
                     raise self._failure(path, response.status_code, code, message)
                 yield response
         except httpx2.HTTPError as error:
-            raise self._failure(path, None, None, f"The connection to {self.url} failed: {error}.") from None
+            message = f"The connection to {self.url} failed ({error}). Look at the server's log."
+            raise Failure(message, Exit.UNAVAILABLE) from None
 
     def _failure(self, path: str, status: int | None, code: str | None, message: str) -> Failure:
         noun = path.split("/")[2]
         if not status:
-            message += " Check that the server is running, and that FAREBOX_URL names it."
-            return Failure(message, Exit.UNAVAILABLE, code)
+            return Failure(message, Exit.BAD_INPUT if str(code).startswith("invalid") else Exit.UNAVAILABLE)
+        if code == "unexpected_answer":
+            return Failure(message, Exit.UNAVAILABLE)
         if status == 401:
             message += f"\nThe credential came from {self._source}."
         elif status == 404 and noun in _LISTINGS and "farebox " not in message:
@@ -201,7 +209,7 @@ def first(rows: Iterator[Json], limit: int) -> list[Json]:
     kept: list[Json] = []
     for row in rows:
         if limit and len(kept) == limit:
-            hint(f"Showing the first {limit:,}. For all of them, pass --limit 0.")
+            hint_at_end(f"These are the first {limit:,}. For all of them, pass --limit 0.")
             break
         kept.append(row)
     return kept

@@ -15,6 +15,7 @@ from gateway.cli.server import Server, route
 from gateway.cli.text import Json
 
 TASKS_AT_START = 72
+_HEADROOM = Decimal("0.35")
 _TEAMS = {
     "acme/platform": ({"credits/month": "40", "calls/minute": 6_000}, "#platform-oncall"),
     "acme/research": ({"credits/month": "25"}, "#research-oncall"),
@@ -132,6 +133,9 @@ class Company:
         chance, kind = random.Random(number), _KINDS[number % len(_KINDS)]
         size = list(kind.success)[number // len(_KINDS) % len(kind.success)]
         agent, name = self._agents[kind.name], f"{kind.name}-{2000 + number}"
+        # The caps that are near their end stay there, for the visitor to see.
+        if Decimal(agent.get("/api/me")["remaining"] or "Infinity") < _HEADROOM:
+            return
         done = chance.random() < kind.success[size]
         # An agent that is failing goes round more often.
         parts = [""] * (chance.randint(1, 2) + 2 * (not done))

@@ -1,0 +1,77 @@
+"""A flag for each field of an account, and the request that the flags make."""
+
+from typing import Any
+
+import click
+
+from gateway.cli.options import AMOUNT, CAP, CREDITS, LABEL, map_option, one_of, stacked
+from gateway.cli.text import Json
+
+SETTINGS = (
+    *("models", "open_ended", "output_limit", "on_cap", "task_header", "abandon_after_hours", "may_buy"),
+    *("wrap_up_reserve", "alert_at_percent"),
+)
+_ALL_OR_NONE = ("allow", "refuse")
+
+
+def _as_list(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> list[str]:
+    words = [word.strip().lower() for value in values for word in value.split(",")]
+    if not all(words):
+        raise click.BadParameter("a name is empty", ctx, param)
+    return list(dict.fromkeys(words))
+
+
+def list_option(flag: str, name: str, metavar: str, text: str) -> Any:
+    return click.option(flag, name, multiple=True, metavar=metavar, callback=_as_list, help=text)
+
+
+cap_option = map_option(
+    "--cap",
+    "caps",
+    CAP,
+    "A ceiling such as credits=5, credits/month=500 or calls/minute=60. Repeat for more.",
+)
+task_options = stacked(
+    cap_option,
+    click.option("--kind", help="The kind of task, which groups it in reports."),
+    click.option("--goal", help="What it is for, shown to the person who decides a handoff."),
+    click.option("--contact", help="Whom a handoff names, such as '#research-oncall'."),
+    map_option("--label", "labels", LABEL, "A label for spend reports. Repeat for more."),
+    list_option(
+        "--model", "models", "NAME", "The only models allowed; a name may end in *. Repeat for more."
+    ),
+    list_option(
+        "--open-ended",
+        "open_ended",
+        "FEATURE",
+        "Add a feature with no bound, such as web_search, to those allowed. Or: allow, refuse.",
+    ),
+    click.option("--on-cap", type=one_of("handoff", "stop", "wait"), help="What happens at the cap."),
+    click.option("--wrap-up-reserve", type=CREDITS, help="The part of the cap kept for one last call."),
+)
+account_options = stacked(
+    task_options,
+    map_option("--task-cap", "task_caps", CAP, "A cap that each new task under it gets. Repeat for more."),
+    map_option("--balance", "balances", AMOUNT, "Open a balance, such as tokens=0. Repeat for more."),
+    click.option("--timezone", metavar="ZONE", help="For a root's days and months, such as Europe/Berlin."),
+    click.option("--output-limit", type=one_of("flexible", "strict"), help="strict never lowers a limit."),
+    click.option("--task-header", metavar="HEADER", help="Name tasks by this request header."),
+    click.option("--abandon-after-hours", metavar="HOURS", help="Close a task that is idle for this long."),
+    click.option("--may-buy/--no-may-buy", default=None, help="Let it buy results with its owner's credits."),
+    click.option("--alert-at-percent", metavar="PERCENT", help="Notify when a cap is this full."),
+)
+
+
+def body_of(fields: Json, in_force: str | list[str] = "refuse") -> dict[str, Any]:
+    """The flags that were given. `in_force` is the open_ended setting that the features are added to."""
+    body = {name: value for name, value in fields.items() if value not in (None, {}, [])}
+    features = body.get("open_ended", [])
+    if set(features) & set(_ALL_OR_NONE):
+        if features[1:]:
+            raise click.UsageError("--open-ended takes allow or refuse alone, or else a list of features.")
+        body["open_ended"] = features[0]
+    elif features and in_force == "allow":
+        del body["open_ended"]
+    elif features:
+        body["open_ended"] = list(dict.fromkeys([*([] if in_force == "refuse" else in_force), *features]))
+    return body

@@ -1,0 +1,186 @@
+"""`farebox handoffs`."""
+
+import math
+import time
+
+import click
+
+from gateway.cli import text
+from gateway.cli.accounts import find_account
+from gateway.cli.failures import Exit, Failure
+from gateway.cli.options import SECONDS, examples, limit_option, one_of, with_server
+from gateway.cli.output import Column, commands, details, heading, listing, print_json, say
+from gateway.cli.server import Server, route
+from gateway.cli.spending import show_spending, spending
+from gateway.cli.text import Json
+
+# Short enough for the idle limit of a load balancer in between.
+WAIT_SLICE_SECONDS = 25
+OTHERS_SHOWN_MAX = 3
+_ID = "handoff_822b33ad87c1bbb1902e526fae1a2fa6"
+
+
+def blocking(handoff: Json) -> str:
+    """`the $0.50 cap of acme/ci`."""
+    cap = handoff["blocked_by"]
+    what = cap["cap"] if cap["kind"] == "balance" else text.cap(cap["cap"], cap["limit"])
+    return f"the {what} {cap['kind']} of {cap['account']}"
+
+
+def _decision(handoff: Json) -> str | None:
+    if (decision := handoff["decision"]) is None:
+        return None
+    more = decision["increase"] and f"{text.amount(handoff['blocked_by']['cap'], decision['increase'])} more"
+    parts = (f"by {decision['by']} {text.age(decision['at'])}", more, decision["reason"])
+    return ", ".join(filter(None, parts))
+
+
+@click.group(epilog=examples("farebox handoffs list"))
+def handoffs() -> None:
+    """Decide for agents that have run out of budget."""
+
+
+@handoffs.command("list", epilog=examples("farebox handoffs list acme --status all"))
+@click.argument("path", required=False)
+@click.option(
+    "--status",
+    type=one_of("open", "stopped", "approved", "denied", "resolved", "all"),
+    default="open",
+    show_default=True,
+)
+@limit_option()
+@with_server
+def list_handoffs(server: Server, path: str | None, status: str, limit: int, as_json: bool) -> None:
+    """List handoffs, or those of PATH and all under it."""
+    columns = (
+        Column("id", lambda row: row["id"], lead=True),
+        Column("account", lambda row: row["account"], lead=True),
+        Column("status", lambda row: row["status"], state=True),
+        Column("opened", lambda row: text.age(row["created_at"])),
+        Column(
+            "used", lambda row: text.figure(row["blocked_by"]["cap"], row["blocked_by"]["used"]), right=True
+        ),
+        Column(
+            "limit", lambda row: text.cap(row["blocked_by"]["cap"], row["blocked_by"]["limit"]), right=True
+        ),
+        Column("goal", lambda row: row["goal"], prose=True),
+    )
+    rows = server.rows("/api/handoffs", limit, account=path, status=None if status == "all" else status)
+    empty = "No handoffs." if status == "all" else f"No {status} handoffs. For the others, pass --status all."
+    listing(columns, rows, as_json, empty)
+
+
+@handoffs.command(epilog=examples(f"farebox handoffs show {_ID}"))
+@click.argument("id")
+@with_server
+def show(server: Server, id: str, as_json: bool) -> None:
+    """Show what the agent was doing, and what it cost."""
+    handoff = server.get(route("handoffs", id))
+    cap, path = handoff["blocked_by"], handoff["account"]
+    # The money went wherever the blocking cap reaches, but a key can't see above its own account.
+    top = cap["account"] if cap["account"] == path or find_account(server, cap["account"]) else path
+    spent = spending(server, top)
+    if as_json:
+        return print_json(handoff | spent)
+    used, needed = (text.amount(cap["cap"], cap[name]) for name in ("used", "needed"))
+    others = [account for account in handoff["blocked_accounts"] if account != path]
+    if more := others[OTHERS_SHOWN_MAX:]:
+        others[OTHERS_SHOWN_MAX:] = [f"and {len(more):,} more"]
+    details(
+        [
+            ("Handoff", handoff["id"]),
+            ("Status", " ".join(filter(None, (handoff["status"], _decision(handoff))))),
+            ("Account", path),
+            ("Goal", handoff["goal"]),
+            ("Blocked by", blocking(handoff)),
+            ("Used", used if cap["kind"] == "cap" else None),
+            ("Needs", f"up to {needed} for the next call"),
+            ("Resets", text.moment(cap["resets_at"])),
+            ("Spent", text.amounts(handoff["spent"]) or "nothing"),
+            (
+                "Opened",
+                f"{text.age(handoff['created_at'])}; {text.counted(handoff['refusals'], 'calls')} refused",
+            ),
+            ("Also blocked", ", ".join(others)),
+            ("Run id", handoff["run_id"]),
+            ("Contact", handoff["contact"]),
+        ]
+    )
+    for note in handoff["notes"]:
+        kind = "Wrap-up" if note["wrap_up"] else "Note"
+        heading(f"{kind} by {note['account'] or note['by']}, {text.age(note['at'])}")
+        say(note["text"], margin="│ ")
+    if spent["by_model"]:
+        heading(f"All that {top} has spent")
+    show_spending(top, spent)
+    if handoff["status"] == "open":
+        heading(f"To approve {text.amount(cap['cap'], handoff['suggested_increase'])} more, or to stop it")
+        commands(*(f"farebox handoffs {verb} {handoff['id']}" for verb in ("approve", "deny")))
+    return None
+
+
+@handoffs.command(epilog=examples(f"farebox handoffs approve {_ID} --increase 0.25"))
+@click.argument("id")
+@click.option(
+    "--increase", metavar="AMOUNT", help="In the blocking cap's unit. By default the suggested one."
+)
+@with_server
+def approve(server: Server, id: str, increase: str | None, as_json: bool) -> None:
+    """Raise the blocking cap once, so that the agent can go on."""
+    handoff = server.post(route("handoffs", id, "approve"), increase=increase)
+    if as_json:
+        return print_json(handoff)
+    cap = handoff["blocked_by"]
+    until = f", until {text.moment(cap['resets_at'])}" if cap["resets_at"] else ""
+    more = text.amount(cap["cap"], handoff["decision"]["increase"])
+    return say(f"Approved {more} more for {cap['account']}{until}. The agent can go on.")
+
+
+@handoffs.command(epilog=examples(f"farebox handoffs deny {_ID} --reason 'It is looping'"))
+@click.argument("id")
+@click.option("--reason", help="The agent is told this.")
+@with_server
+def deny(server: Server, id: str, reason: str | None, as_json: bool) -> None:
+    """Refuse more budget."""
+    handoff = server.post(route("handoffs", id, "deny"), reason=reason)
+    if as_json:
+        return print_json(handoff)
+    return say(f"Denied. {handoff['account']} stays stopped by {blocking(handoff)}.")
+
+
+@handoffs.command(epilog=examples(f"farebox handoffs note {_ID} 'Two of three tests pass'"))
+@click.argument("id")
+@click.argument("words", metavar="TEXT")
+@with_server
+def note(server: Server, id: str, words: str, as_json: bool) -> None:
+    """Leave a note for the person who decides."""
+    handoff = server.post(route("handoffs", id, "notes"), text=words)
+    if as_json:
+        return print_json(handoff)
+    return say(f"Added the note to {handoff['id']}.")
+
+
+@handoffs.command(epilog=examples(f"farebox handoffs wait {_ID} --timeout 30m"))
+@click.argument("id")
+@click.option("--timeout", type=SECONDS, help="Give up after this long, such as 30m. By default never.")
+@with_server
+def wait(server: Server, id: str, timeout: float | None, as_json: bool) -> None:
+    """Wait for the decision.
+
+    It exits with 0 if the agent can go on, 6 if it was denied or stopped, and 7 if time ran out.
+    """
+    deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+    while True:
+        seconds = max(0, min(WAIT_SLICE_SECONDS, deadline - time.monotonic()))
+        handoff = server.get(route("handoffs", id), wait=f"{seconds:.3f}")
+        if handoff["status"] != "open" or time.monotonic() >= deadline:
+            break
+    sentence = " ".join(filter(None, (handoff["status"].capitalize(), _decision(handoff)))).rstrip(".") + "."
+    if as_json:
+        print_json(handoff)
+    if handoff["status"] == "open":
+        raise Failure(f"Nobody has decided yet: {handoff['url']}", Exit.UNDECIDED)
+    if handoff["status"] in ("denied", "stopped"):
+        raise Failure(sentence, Exit.NO_BUDGET)
+    if not as_json:
+        say(sentence)

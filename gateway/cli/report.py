@@ -1,0 +1,152 @@
+"""`farebox report`."""
+
+import sys
+from decimal import Decimal
+from typing import Any
+
+import click
+
+from gateway.cli import text
+from gateway.cli.options import PAST, examples, one_of, stacked, with_server
+from gateway.cli.output import Column, hint, print_json, say, table
+from gateway.cli.server import Server
+from gateway.cli.text import Json
+
+_TOKEN_CLASSES = ("input", "output", "cache_read", "cache_write", "reasoning")
+_report_options = stacked(
+    click.argument("under", metavar="[PATH]", required=False),
+    click.option("--since", type=PAST, help="From this long ago (7d), or this UTC date or time."),
+    click.option("--until", type=PAST, help="Up to this time, or to the end of this UTC date."),
+    click.option("--csv", "as_csv", is_flag=True, help="Print CSV."),
+)
+
+
+def _print_for_programs(server: Server, path: str, query: Json, as_csv: bool, as_json: bool) -> None:
+    if as_csv and as_json:
+        raise click.UsageError("Give --csv or --json, not both.")
+    if as_json:
+        return print_json(server.get(path, **query))
+    rows = server.get(path, format="csv", **query)
+    return click.echo(text.clean(rows, lines=True) if sys.stdout.isatty() else rows.encode(), nl=False)
+
+
+def _interval(low: str | None, high: str | None) -> str:
+    if low is None:
+        return ""
+    return (
+        f"{text.estimate(low)} or more" if high is None else f"{text.estimate(low)} to {text.estimate(high)}"
+    )
+
+
+_TASK_COLUMNS = (
+    Column("tasks", lambda row: row["tasks"], right=True),
+    Column("done", lambda row: row["done"], right=True),
+    Column("success", lambda row: f"{row['success_rate']:.0%}", right=True),
+    Column("per done", lambda row: text.estimate(row["cost_per_done"]), right=True),
+    Column("95% interval", lambda row: _interval(row["cost_per_done_low"], row["cost_per_done_high"])),
+    Column("median", lambda row: text.estimate(row["median_cost"]), right=True),
+    Column("p90", lambda row: text.estimate(row["p90_cost"]), right=True),
+    Column("cost", lambda row: text.money(row["cost"]), right=True),
+    Column("value", lambda row: text.money(row["value"]), right=True),
+    Column("margin", lambda row: text.money(row["margin"]), right=True),
+)
+
+
+def _verdict(compared: Json) -> str:
+    a, b = compared["a"], compared["b"]
+    if compared["difference"] is None:
+        return f"{a} and {b} can't be compared until each has completed a task."
+    gap, bounds = Decimal(compared["difference"]), [compared["low"], compared["high"]]
+    cheaper, dearer = (a, b) if gap < 0 else (b, a)
+    claim = f"A completed task costs {text.estimate(abs(gap))} less with {cheaper} than with {dearer}"
+    if None in bounds:
+        return f"{claim}, but there are too few tasks to tell that from noise."
+    low, high = sorted(Decimal(bound) * (-1 if gap < 0 else 1) for bound in bounds)
+    judged = "That is more than noise." if compared["significant"] else "That may be noise: run more tasks."
+    return f"{claim} (95% interval: {_interval(str(low), str(high))}). {judged}"
+
+
+def _side_by_side(rows: list[Json], compared: Json) -> None:
+    by_name = {row["group"]: row for row in rows}
+
+    def side(name: str) -> Column:
+        return Column(name, lambda row: row["figure"].value(by_name[name]), keep_case=True)
+
+    names = Column("", lambda row: row["figure"].title.capitalize())
+    shown = [each for each in _TASK_COLUMNS if any(each.value(by_name[compared[x]]) != "" for x in "ab")]
+    table((names, side(compared["a"]), side(compared["b"])), [{"figure": each} for each in shown])
+    say()
+    say(_verdict(compared), "bold")
+
+
+@click.group(epilog=examples("farebox report tasks --by model"))
+def report() -> None:
+    """The cost of a completed task, and spend by day."""
+
+
+@report.command(
+    epilog=examples(
+        "farebox report tasks acme --since 30d", "farebox report tasks acme/ci --compare gpt-4o gpt-4o-mini"
+    )
+)
+@click.option("--by", type=one_of("kind", "model", "account"), help="[default: kind; with --compare, model]")
+@click.option("--compare", nargs=2, metavar="A B", help="Two groups side by side: is the difference noise?")
+@_report_options
+@with_server
+def tasks(
+    server: Server, by: str | None, compare: tuple[str, str] | None, as_csv: bool, as_json: bool, **query: Any
+) -> None:
+    """Report the cost per completed task.
+
+    That is all that a group's closed tasks cost, failures included, divided by the number done.
+    """
+    if compare and as_csv:
+        raise click.UsageError("CSV has no place for a comparison. Use --json, or leave out --compare.")
+    by = by or ("model" if compare else "kind")
+    query |= {"by": by, "compare": compare and ",".join(compare)}
+    if as_csv or as_json:
+        return _print_for_programs(server, "/api/reports/tasks", query, as_csv, as_json)
+    found = server.get("/api/reports/tasks", **query)
+    if found["comparison"]:
+        return _side_by_side(found["data"], found["comparison"])
+    if not found["data"]:
+        return hint("No closed tasks. Run one with: farebox run --budget 2 --kind fix-test -- COMMAND")
+    return table((Column(by, lambda row: row["group"] or "(none)"), *_TASK_COLUMNS), found["data"])
+
+
+@report.command(
+    epilog=examples(
+        "farebox report spend --by day,provider --since 2027-03-01 --until 2027-03-31 --csv",
+        "farebox report spend acme --by label:team",
+    )
+)
+@click.option(
+    "--by",
+    multiple=True,
+    default=["day"],
+    metavar="FIELDS",
+    help="Any of day, account, provider, model, basis and label:NAME, with commas.  [default: day]",
+)
+@_report_options
+@with_server
+def spend(server: Server, by: tuple[str, ...], as_csv: bool, as_json: bool, **query: Any) -> None:
+    """Report spend by UTC day, to lay beside a provider's invoice."""
+    query["by"] = ",".join(by)
+    if as_csv or as_json:
+        return _print_for_programs(server, "/api/reports/spend", query, as_csv, as_json)
+    rows = server.get("/api/reports/spend", **query)["data"]
+    if not rows:
+        return hint("Nothing was spent" + " in that time" * bool(query["since"] or query["until"]) + ".")
+    counts = ("calls", "tokens", *(f"{name}_tokens" for name in _TOKEN_CLASSES))
+    total = {name: sum(row[name] for row in rows) for name in counts}
+    total |= {"group": "Total", "credits": sum(Decimal(row["credits"]) for row in rows)}
+
+    def count(name: str) -> Column:
+        return Column(name.removesuffix("_tokens").replace("_", " "), lambda row: row[name], right=True)
+
+    columns = (
+        Column(query["by"].replace(",", ", "), lambda row: row["group"] or "(none)"),
+        Column("cost", lambda row: text.money(row["credits"]), right=True),
+        *(count(name) for name in counts if total[name]),
+    )
+    return table(columns, [*rows, total] if rows[1:] else rows)
