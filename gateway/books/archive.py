@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import itertools
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -23,10 +25,11 @@ from gateway.paths import DataDir
 
 ARCHIVE_SECONDS = 5
 # A batch costs one fsync and one script run, during which Redis serves nobody else.
-ENTRIES_PER_BATCH = 4_000
+ENTRIES_PER_BATCH = 3_000
 ACCOUNTS_PER_BATCH = 200
 # This process serves nobody else while it converts a slice of a batch.
-ENTRIES_PER_SLICE = 500
+ENTRIES_PER_SLICE = 250
+ENTRIES_PER_BUSY_SECOND = 50_000
 # Each round visits the trees that had work in the last one, and this many of the rest.
 QUIET_TREES_PER_ROUND = 200
 # Readers that come later queue behind a waiting archiver, so in the background it doesn't wait long.
@@ -41,6 +44,13 @@ class Archived:
     entries: int = 0
     accounts: int = 0
     files: set[Path] = field(default_factory=set)
+
+
+async def _give_way() -> int:
+    """Lets the calls run, and returns the next slice's size. The busier they are, the more there is to do."""
+    started = time.monotonic()
+    await asyncio.sleep(0)
+    return max(ENTRIES_PER_SLICE, int((time.monotonic() - started) * ENTRIES_PER_BUSY_SECOND))
 
 
 class Archiver:
@@ -117,8 +127,8 @@ class Archiver:
         through: int = min(after + ENTRIES_PER_BATCH, last, tree["seq"])
         packed = [*filter(None, await read_entries(self._ledger, tag, range(after + 1, through + 1)))]
         replay, lines, hold_ids, unknown = Replay(root, totals), list[bytes](), [], []
-        for first in range(0, len(packed), ENTRIES_PER_SLICE):
-            entries = [*map(unpack, packed[first : first + ENTRIES_PER_SLICE])]
+        left, size = iter(packed), ENTRIES_PER_SLICE
+        while entries := [*map(unpack, itertools.islice(left, size))]:
             replay.rows |= await read_checkpoint(self._ledger, tag, replay.lacks(entries))
             replay.apply(entries)
             for entry in entries:
@@ -127,7 +137,7 @@ class Archiver:
                     if entry["basis"] == "hold":
                         unknown.append((entry["seq"], entry["at"]))
             lines += map(entry_line, entries)
-            await asyncio.sleep(0)
+            size = await _give_way()
         await self._write(root, lines, done)
         await self._change(
             "archive_entries",

@@ -1,7 +1,7 @@
 """What the archive's lines say: records with named resources, credits as decimal text and RFC 3339 times."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import orjson
@@ -12,6 +12,7 @@ from gateway.ledger.calendar import to_rfc3339
 
 # Every call passes through here, so the common fields are converted by the cheapest means.
 _credits = functools.lru_cache(maxsize=4096)(format_credits)
+_FRACTIONS = [f".{ms:03}Z" for ms in range(1000)]
 
 
 @functools.lru_cache(maxsize=1024)
@@ -20,7 +21,7 @@ def _second(seconds: int) -> str:
 
 
 def _time(ms: int) -> str:
-    return f"{_second(ms // 1000)}.{ms % 1000:03}Z"
+    return _second(ms // 1000) + _FRACTIONS[ms % 1000]
 
 
 @functools.lru_cache(maxsize=1024)
@@ -59,36 +60,48 @@ def _changed(changed: Any) -> dict[str, Any]:
     return named
 
 
-# Lua can't tell an empty map from an empty list, hence `dict`.
-_CONVERTERS: dict[str, Any] = {
-    **dict.fromkeys(("held", "charged", "change"), _amounts),
-    **dict.fromkeys(("price", "value"), _credits),
-    **dict.fromkeys(("usage", "rates"), dict),
-    "at": _time,
-    "labels": _labels,
+_RARE_FIELDS: dict[str, Callable[[Any], Any]] = {
+    "change": _amounts,
+    "price": _credits,
+    "value": _credits,
     "caps": _caps,
-    "moves": _moves,
     "changed": _changed,
 }
-# These serve the links and the replay, and mean nothing outside the store.
-_DROPPED = ("previous", "other_previous", "windows", "owners", "top", "extra")
-_RENAMED = (("key", "placed_by"), ("by", "key"), ("request_id", "provider_request_id"))
+
+
+def _convert_rare(entry: Entry) -> None:
+    for name in ("other_previous", "top", "extra"):
+        entry.pop(name, None)
+    for name in entry.keys() & _RARE_FIELDS:
+        entry[name] = _RARE_FIELDS[name](entry[name])
+    if "amount" in entry:
+        entry["amount"] = to_json(entry["resource"], entry["amount"])
+    if "key" in entry:
+        entry["placed_by"] = entry.pop("key")
 
 
 def entry_line(entry: Entry) -> bytes:
-    """Uses the entry up."""
-    for name in _DROPPED:
-        entry.pop(name, None)
-    for name, value in entry.items():
-        if name in _CONVERTERS:
-            entry[name] = _CONVERTERS[name](value)
-    for old, new in _RENAMED:
-        if old in entry:
-            entry[new] = entry.pop(old)
-    if "started" in entry:
-        entry["started_at"] = _time(entry.pop("started"))
-    if "amount" in entry:
-        entry["amount"] = to_json(entry["resource"], entry["amount"])
+    """Uses the entry up. The fields that only serve the store's links and the replay are left out."""
+    if entry["kind"] != "call":
+        _convert_rare(entry)
+    del entry["previous"]
+    entry["at"], entry["key"] = _time(entry["at"]), entry.pop("by")
+    if "charged" in entry:
+        del entry["windows"]
+        entry["charged"] = _amounts(entry["charged"])
+    if "held" in entry:
+        entry.pop("owners", None)
+        entry["held"], entry["started_at"] = _amounts(entry["held"]), _time(entry.pop("started"))
+    if "request_id" in entry:
+        entry["provider_request_id"] = entry.pop("request_id")
+    if "labels" in entry:
+        entry["labels"] = _labels(entry["labels"])
+    if "moves" in entry:
+        entry["moves"] = _moves(entry["moves"])
+    # Lua can't tell an empty map from an empty list.
+    for name in ("usage", "rates"):
+        if entry.get(name) == []:
+            entry[name] = {}
     return orjson.dumps(entry, option=orjson.OPT_APPEND_NEWLINE)
 
 

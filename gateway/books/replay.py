@@ -1,5 +1,6 @@
 """Rebuilds figures from a checkpoint and journal entries, without I/O and without the ledger's scripts."""
 
+import operator
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -53,12 +54,15 @@ class Figures:
         return self.used[window] if self.starts[window] == start else NOTHING
 
     def charge(self, starts: Sequence[int], amounts: Sequence[int]) -> None:
+        before, after = None, amounts
         for window, start in enumerate(starts):
             if start >= self.starts[window]:
-                used = add_up((self.used[window], amounts)) if start == self.starts[window] else amounts
-                if min(used) < 0 or max(used) > AMOUNT_MAX:
-                    used = [max(0, min(amount, AMOUNT_MAX)) for amount in used]
-                self.starts[window], self.used[window] = start, used
+                used = self.used_since(window, start)
+                if used != before:  # Neighbouring windows mostly have the same figures.
+                    before, after = used, [*map(operator.add, used, amounts)]
+                    if min(after) < 0 or max(after) > AMOUNT_MAX:
+                        after = [max(0, min(amount, AMOUNT_MAX)) for amount in after]
+                self.starts[window], self.used[window] = start, after
 
 
 @dataclass

@@ -6,10 +6,11 @@ import contextlib
 import msgspec
 import pytest
 
+from gateway.amounts import AMOUNT_MAX
 from gateway.books import audit as audit_module
 from gateway.books.audit import audit
 from gateway.exchange import orders
-from gateway.ledger import holdings, holds
+from gateway.ledger import accounts, holdings, holds
 from gateway.ledger.authority import ADMIN
 from gateway.ledger.names import tag_of
 from tests.support.every_kind import fill
@@ -158,3 +159,18 @@ async def test_it_is_clean_when_everything_moves_between_its_slices(books, monke
     assert len(audits) > 1
     assert books.archived()
     assert [found.problems for found in audits if found.problems] == []
+
+
+async def test_totals_that_saturate_are_replayed_alike(books):
+    await books.open("acme/team")
+    expired = await books.hold("acme/team", 5_000)
+    await books.wait("acme", 61)
+    for _ in range(2):
+        await books.settle("acme", await books.hold("acme/team"), (AMOUNT_MAX, 1, 1, 0, 0, 0))
+    await books.settle("acme", expired, (1_000, 1, 1, 0, 0, 0))
+    await books.call("acme/team", 1)
+    described = await accounts.read(books.ledger, ADMIN, "acme")
+    assert described["account"]["tallies"][0][0] == AMOUNT_MAX - 3_999
+    assert await books.problems() == []
+    await books.archiver.round()
+    assert await books.problems() == []
