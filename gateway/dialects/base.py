@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from gateway.dialects.demand import Demand
+from gateway.dialects.demand import NOT_TOOLS, Demand
 from gateway.dialects.fields import RULES
 from gateway.dialects.meter import Meter
 from gateway.dialects.plan import Plan
@@ -16,9 +16,10 @@ from gateway.errors import GatewayError
 from gateway.pricing.routes import Route, unpriced
 
 _NO_HEADERS: Mapping[str, str] = MappingProxyType({})
+_NO_FEATURES: Mapping[str, int | None] = MappingProxyType({})
 _READ_FIELDS = frozenset(
     {"stream", "messages", "input", "prompt", "system", "suffix", "previous_response_id", "max_tool_calls"}
-    | {"speed", "inference_geo", "compaction"}
+    | {"speed", "inference_geo", "compaction", "resumption"}
 )
 
 
@@ -35,10 +36,15 @@ class Dialect(ABC):
     # Fields that the dialect writes for each route, beside the model and the limit.
     own_fields: tuple[str, ...] = ()
     generates = True
+    # Whether a stored conversation keeps the request's own `tools`, as well as those in its messages.
+    stores_tools = False
+    # Fields that the dialect reads itself, in place of their general rule.
+    read_fields: tuple[str, ...] = ()
 
     def __init__(self) -> None:
         self.rewritten = frozenset({"model", "provider", *self.limit_fields, *self.own_fields})
-        self._rules = {field: rule for field, rule in RULES.items() if field not in self.limit_fields}
+        own = (*self.limit_fields, *self.read_fields)
+        self._rules = {field: rule for field, rule in RULES.items() if field not in own}
         self._fields = self.rewritten | _READ_FIELDS | RULES.keys()
 
     def parse(self, body: bytes) -> Request:
@@ -56,8 +62,10 @@ class Dialect(ABC):
         route: Route,
         *,
         known_tokens: int | None = None,
+        known_features: Mapping[str, int | None] = _NO_FEATURES,
         headers: Mapping[str, str] = _NO_HEADERS,
     ) -> Plan:
+        """`known_tokens` and `known_features` are what the call that this one continues kept."""
         if self.generates and not route.card.prices_output:
             raise unpriced(route.provider.name, route.model)
         data, demand = request.data, Demand(route)
@@ -74,14 +82,18 @@ class Dialect(ABC):
             demand.cache_write = "input"
             demand.us_only = (data.get("inference_geo") or route.provider.config.inference_geo) != "global"
         self.bound(demand, request, known_tokens, headers)
+        kept = demand.features if self.stores_tools else demand.features.copy()
         for field, value in data.items():
             if field in self._rules and value is not None:
                 self._rules[field](demand, data, field)
         if demand.tier:
             demand.check_tier()
-        if demand.features:
+        if demand.features or known_features:
+            own = NOT_TOOLS | {route.family.feature}
+            kept = {**known_features, **{name: uses for name, uses in kept.items() if name not in own}}
+            demand.features = {**known_features, **demand.features}
             self.limit_uses(demand, data)
-        return Plan(self, request, demand)
+        return Plan(self, request, demand, kept)
 
     def count_body(self, request: Request, route: Route) -> bytes:
         return dump(request.data | {"model": route.model})

@@ -8,8 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 from gateway.dialects.demand import Demand
+from gateway.dialects.fields import bound_reasoning
 from gateway.dialects.request import Json, dump, invalid, refuse_other_case, too_deep, typed
-from gateway.dialects.tools import bound_tools, note_cache_control
+from gateway.dialects.tools import bound_tools, note_cache_control, note_cache_lifetime
+from gateway.dialects.usage import objects, section
 from gateway.errors import GatewayError, quoted
 
 # Anthropic takes 100,000 messages. A tool result that holds a document that holds an image is 6 deep.
@@ -26,20 +28,21 @@ _PART_FIELDS = frozenset(
 )
 _TEXT_TYPES = frozenset(
     """text input_text output_text refusal summary_text reasoning_text thinking redacted_thinking
-    tool_use server_tool_use mcp_tool_use tool_removal container_upload fallback compaction browser_state
+    tool_use server_tool_use mcp_tool_use tool_removal container_upload fallback browser_state
     function_call custom_tool_call computer_call local_shell_call local_shell_call_output shell_call
     shell_call_output apply_patch_call apply_patch_call_output tool_search_call mcp_approval_request
     mcp_approval_response mcp_list_tools mcp_tool_listing web_search_result advisor_tool_result
     code_execution_tool_result bash_code_execution_tool_result text_editor_code_execution_tool_result
+    clock_call clock_call_output reasoning_deadline current_time_reminder encrypted_content
     """.split()  # noqa: SIM905
 )
 _HOLDER_TYPES = frozenset(
     """message tool_result mcp_tool_result search_result web_search_tool_result web_fetch_tool_result
     web_fetch_result tool_search_tool_result tool_search_tool_search_result tool_addition content
-    function_call_output custom_tool_call_output computer_call_output
+    function_call_output custom_tool_call_output computer_call_output agent_message compaction
     """.split()  # noqa: SIM905
 )
-_HELD_FIELDS = ("content", "output", "tool_references", "tool")
+_HELD_FIELDS = ("content", "output", "tool_references", "tool", "tool_changes")
 
 
 class Prompt:
@@ -76,6 +79,8 @@ class Prompt:
         refuse_other_case(part, _PART_FIELDS)
         if "cache_control" in part:
             note_cache_control(self._demand, part)
+        if "prompt_cache_breakpoint" in part:
+            note_cache_lifetime(self._demand, part["prompt_cache_breakpoint"])
         # Some servers go by the fields that a part has, whatever type it claims.
         if "image_url" in part and kind in _TEXT_TYPES:
             kind = "image_url"
@@ -90,6 +95,9 @@ class Prompt:
         elif kind not in _TEXT_TYPES and not (kind and kind.endswith("_error")):
             name = f"content of type {quoted(kind)}" if kind else "content without a type"
             self._whole(part, name, changeable=kind not in _STORED_TYPES)
+            # The window bounds what an unknown part says, but not what its tools may do.
+            if part.get("tools"):
+                self._configuration(part, field, depth)
 
     def _whole(self, part: Json, name: str, *, changeable: bool = False) -> None:
         """Only the context window bounds this part, so its bytes don't count."""
@@ -149,6 +157,18 @@ class Prompt:
     def _tools(self, part: Json, field: str, depth: int) -> None:
         bound_tools(self._demand, typed(part, "tools", list) or [part.get("definition") or {}])
 
+    def _configuration(self, part: Json, field: str, depth: int) -> None:
+        """Changes the tools, the reasoning or the answer's schema from here on."""
+        demand, changes = self._demand, section(part, "tools")
+        demand.has_tools = True
+        entries = objects(changes, "add") + objects(changes, "replace")
+        defined = [entry["definition"] for entry in entries if "definition" in entry]
+        bound_tools(demand, defined + objects(part, "tools"))
+        if len(defined) < len(entries):
+            demand.refer("a reference to an earlier tool")
+        if part.get("reasoning"):
+            bound_reasoning(demand, part, "reasoning")
+
     def _tool_reference(self, part: Json, field: str, depth: int) -> None:
         """The provider writes the tool's definition out wherever it is referred to."""
         if self._tool_bytes is None:
@@ -171,6 +191,7 @@ _BY_TYPE: dict[str | None, Callable[[Prompt, Json, str, int], None]] = {
     "document": Prompt._document,
     "reasoning": Prompt._reasoning,
     "tool_reference": Prompt._tool_reference,
+    "configuration_update": Prompt._configuration,
     "compaction_trigger": Prompt._compaction,
 }
 # The provider reads these back from its own store, where they don't change.

@@ -11,6 +11,10 @@ CANDIDATES_MAX = 128
 USES_MAX = 10_000
 FEATURES_MAX = 64
 OTHER_MODELS_MAX = 32
+# Open-ended features that are ways of running one call. The rest are tools.
+NOT_TOOLS = frozenset(
+    {"background", "compaction", "fallbacks", "multi_agent", "pro_reasoning", "unlimited_reasoning"}
+)
 _PREMIUM_TIERS = frozenset({"priority", "fast", "ultrafast"})
 _TIERS_AT_STANDARD_PRICE = frozenset({"default", "standard", "standard_only", "on_demand", "flex", "scale"})
 
@@ -44,6 +48,10 @@ class Demand:
     cache_write = "cache_write"
     drops_usage_chunk = False
     other_models: tuple[Route, ...] = ()
+    # Whether the provider keeps the answer for a later call to continue; and whether it may keep more of
+    # the conversation than this call's usage shows.
+    is_stored = False
+    hides_history = False
 
     def __init__(self, route: Route) -> None:
         self.route = route
@@ -60,6 +68,14 @@ class Demand:
         self.reference = self.reference or name
         self.changeable |= changeable
         self.media = True
+
+    def continue_from(self, known_tokens: int | None) -> None:
+        if known_tokens is None:
+            self.refer("a previous response")
+        else:
+            # The earlier turn may have been counted by another model's tokeniser.
+            self.added_tokens += known_tokens + known_tokens // 4
+            self.media = True
 
     def set_aside(self, value: Any, size: int) -> None:
         self.opaque.add(id(value))

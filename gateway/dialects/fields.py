@@ -8,7 +8,7 @@ from typing import Any
 
 from gateway.dialects.demand import CANDIDATES_MAX, Demand
 from gateway.dialects.request import Json, dump, invalid, typed, whole
-from gateway.dialects.tools import bound_tools, note_cache_control
+from gateway.dialects.tools import bound_tools, note_cache_control, note_cache_lifetime
 
 # A thinking budget must stay below the limit, and leave room for an answer.
 _ANSWER_TOKENS_MIN = 128
@@ -43,7 +43,7 @@ def _schema(demand: Demand, data: Json, field: str) -> None:
         demand.has_tools = True
 
 
-def _reasoning(demand: Demand, data: Json, field: str) -> None:
+def bound_reasoning(demand: Demand, data: Json, field: str) -> None:
     value = data[field]
     settings = value if type(value) is dict else {"effort": value}
     if settings.get("type") == "disabled" or settings.get("effort") in ("none", False):
@@ -66,9 +66,12 @@ def _changes_prompt(demand: Demand, data: Json, field: str) -> None:
     demand.refer(f'"{field}"', changeable=True)
 
 
-def _feature(feature: str) -> Callable[[Demand, Json, str], None]:
+def _feature(feature: str, off: tuple[str, object] | None = None) -> Callable[[Demand, Json, str], None]:
+    """`off` is the setting, and its value, by which this field turns the feature off."""
+
     def use(demand: Demand, data: Json, field: str) -> None:
-        if data[field] not in (False, [], {"mode": "off"}):
+        value = data[field]
+        if value not in (False, []) and not (off and type(value) is dict and off in value.items()):
             demand.use(feature)
 
     return use
@@ -97,6 +100,7 @@ def _fallbacks(demand: Demand, data: Json, field: str) -> None:
 
 def _context_management(demand: Demand, data: Json, field: str) -> None:
     value = data[field]
+    demand.hides_history = True
     edits = value.get("edits") or [] if type(value) is dict else value
     for edit in edits if type(edits) is list else [edits]:
         # Clearing old thinking and tool results only shortens the prompt.
@@ -124,20 +128,23 @@ RULES: dict[str, Callable[[Demand, Json, str], None]] = {
     **dict.fromkeys(("n", "best_of", "n_cmpl", "num_return_sequences", "candidate_count"), _candidates),
     **dict.fromkeys(("tools", "functions"), _tools),
     **dict.fromkeys(("response_format", "text", "output_config", "output_format"), _schema),
-    **dict.fromkeys(("reasoning", "reasoning_effort", "thinking", "enable_thinking"), _reasoning),
+    **dict.fromkeys(("reasoning", "reasoning_effort", "thinking", "enable_thinking"), bound_reasoning),
     **dict.fromkeys(("chat_template", "mm_processor_kwargs", "prompt_embeds"), _changes_prompt),
     **dict.fromkeys(("conversation", "thread", "cached_content"), _changes_prompt),
-    **dict.fromkeys(("web_search_options", "search_parameters", "enable_search"), _feature("web_search")),
+    **dict.fromkeys(("web_search_options", "enable_search"), _feature("web_search")),
     **dict.fromkeys(("models", "fallbacks"), _fallbacks),
+    "search_parameters": _feature("web_search", off=("mode", "off")),
     "data_sources": _feature("file_search"),
     "mcp_servers": _feature("mcp"),
     "container": _feature("code_execution"),
     "background": _feature("background"),
     "deferred": _feature("background"),
+    "multi_agent": _feature("multi_agent", off=("enabled", False)),
     "preset": _feature("preset"),
     "plugins": _plugins,
     "prediction": _prediction,
     "context_management": _context_management,
     "extra_body": _extra_body,
+    "prompt_cache_options": lambda demand, data, field: note_cache_lifetime(demand, data[field]),
     "cache_control": lambda demand, data, _: note_cache_control(demand, data),
 }

@@ -107,6 +107,17 @@ def _written(value: Any) -> str:
         return ""
 
 
+def _bound_thread(demand: Demand, thread: Json, known_tokens: int | None) -> None:
+    demand.is_stored = True
+    # The provider may cache what it holds, unasked.
+    demand.cache_write = "cache_write"
+    if thread != {"type": "create"}:
+        demand.continue_from(known_tokens)
+        # The counting route takes no thread, and the stored turns may ask for the dearest cache.
+        demand.changeable = True
+        demand.cache_write = "cache_write_1h"
+
+
 class Messages(Dialect):
     path = "/messages"
     api = "messages"
@@ -117,6 +128,8 @@ class Messages(Dialect):
         | {"cache_control", "mcp_servers"}
     )
     limit_fields = ("max_tokens",)
+    read_fields = ("thread",)
+    stores_tools = True
 
     def check(self, data: Json) -> None:
         if type(data.get("messages")) is not list:
@@ -130,6 +143,10 @@ class Messages(Dialect):
             demand.tier = data["speed"]
         if data.get("compaction") is not None:
             bound_compaction(demand)
+        if thread := data.get("thread"):
+            _bound_thread(demand, thread, known_tokens)
+        if section(data, "resumption").get("token"):
+            demand.refer("a paused turn", changeable=True)
         betas = (value for name, value in headers.items() if name.lower() == "anthropic-beta")
         if any(_LONG_CONTEXT_BETA in value.lower() for value in betas):
             demand.context_window = max(_LONG_CONTEXT_TOKENS, demand.route.family.context_window or 0)

@@ -43,13 +43,18 @@ class Plan:
     # The most that the provider may generate beyond L × `step_tokens`.
     added_output_tokens: int
 
-    def __init__(self, dialect: "Dialect", request: Request, demand: Demand) -> None:
+    def __init__(
+        self, dialect: "Dialect", request: Request, demand: Demand, kept_features: dict[str, int | None]
+    ) -> None:
         route = demand.route
         self._dialect = dialect
         self._request = request
         self.demand = demand
         self.route = route
         self.open_ended = tuple(demand.features)
+        # What a call that continues this one inherits, and must be planned with.
+        self.is_stored = demand.is_stored
+        self.kept_features = kept_features
         self.other_models: tuple[Route, ...] = demand.other_models
         self.client_limit = demand.client_limit
         self.reasoning = demand.reasoning or route.family.reasoning
@@ -91,6 +96,10 @@ class Plan:
 
     def meter(self, limit: int, *, keep_text: bool = False) -> "Meter":
         return self._dialect.meter_class(self, self.limit_sent(limit), keep_text)
+
+    def kept_tokens(self, used_tokens: int) -> int | None:
+        """The size of the stored conversation, if this call's usage shows all of it."""
+        return None if self.demand.hides_history else used_tokens
 
     def can_count(self, counter: TokenCounter) -> bool:
         return not self.demand.reference and counter.has(self.route.family.encoding)

@@ -35,7 +35,13 @@ class Request:
         self.data = data
         self.model: str = model
         self.stream: bool = typed(data, "stream", bool) or False
-        self.previous_response_id: str | None = typed(data, "previous_response_id", str) or None
+        # Anthropic's threads continue a stored answer as OpenAI's responses do.
+        thread = typed(data, "thread", dict) or {}
+        self.previous_response_id: str | None = (
+            typed(thread, "previous_message_id", str) or typed(data, "previous_response_id", str) or None
+        )
+        if thread and data.get("previous_response_id"):
+            raise invalid("thread", "can't be given with previous_response_id")
         self.settled = dump({key: value for key, value in data.items() if key not in rewritten})
 
 

@@ -7,7 +7,7 @@ import orjson
 
 from gateway.dialects.base import Dialect
 from gateway.dialects.content import Prompt, bound_compaction
-from gateway.dialects.demand import USES_MAX, Demand
+from gateway.dialects.demand import NOT_TOOLS, USES_MAX, Demand
 from gateway.dialects.meter import Meter
 from gateway.dialects.request import Json, Request, invalid, typed, whole
 from gateway.dialects.usage import count, objects, openai_usage, section
@@ -18,7 +18,6 @@ from gateway.pricing.routes import Route
 _LIMIT_MIN = 16
 _ID_CHARS_MAX = 512
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.done")
-_NOT_TOOLS = frozenset({"background", "compaction", "fallbacks", "pro_reasoning", "unlimited_reasoning"})
 _CALLS = ("function_call", "custom_tool_call")
 
 
@@ -132,16 +131,16 @@ class Responses(Dialect):
             # A saved prompt can bring hosted tools of its own.
             demand.refer("a saved prompt", changeable=True)
             demand.use("preset")
-        if request.previous_response_id and known_tokens is None:
-            demand.refer("a previous response")
-        elif request.previous_response_id and known_tokens:
-            # The earlier turn may have been counted by another model's tokeniser.
-            demand.added_tokens += known_tokens + known_tokens // 4
-            demand.media = True
+        # Reasoning that one turn leaves out of its input is still stored, and a later turn can ask for it.
+        context = section(data, "reasoning").get("context")
+        demand.is_stored = True
+        demand.hides_history = context == "current_turn" or data.get("truncation") == "auto"
+        if request.previous_response_id:
+            demand.continue_from(None if context == "all_turns" else known_tokens)
 
     def limit_uses(self, demand: Demand, data: Json) -> None:
         if calls := whole(data, "max_tool_calls", 0, USES_MAX):
-            for feature in demand.features.keys() - _NOT_TOOLS:
+            for feature in demand.features.keys() - NOT_TOOLS:
                 demand.features[feature] = min(calls, demand.features[feature] or calls)
 
     def error_event(self, error: GatewayError) -> bytes:

@@ -5,6 +5,7 @@ from typing import Any
 
 from gateway.dialects.demand import USES_MAX, Demand
 from gateway.dialects.request import Json, invalid, refuse_other_case, too_deep, typed, whole
+from gateway.errors import GatewayError, quoted
 
 TOOLS_MAX = 20_000
 _NAMESPACE_DEPTH_MAX = 8
@@ -21,6 +22,8 @@ _CLIENT_TOOL_TOKENS = {
     "local_shell": 2_000,
     "shell": 2_000,
     "tool_search": 1_000,
+    "wait": 1_000,
+    "video_read": 2_000,
     "computer": 5_000,
     "computer_use": 5_000,
     "computer_toolset": 6_000,
@@ -74,8 +77,22 @@ def note_cache_control(demand: Demand, holder: Json) -> None:
         demand.cache_write = "cache_write"
 
 
+def note_cache_lifetime(demand: Demand, options: Any) -> None:
+    """OpenAI's longer lifetime is priced as a class of its own, which the catalogue doesn't list."""
+    route = demand.route
+    if type(options) is not dict or options.get("ttl") in (None, "30m"):
+        return
+    demand.cache_write = "cache_write_1h"
+    if route.provider.kind in ("openai", "azure") and not route.card.prices_long_cache:
+        raise GatewayError(
+            "unpriced_model",
+            f"{quoted(route.name)} has no price for cache writes with the ttl {quoted(options['ttl'])}. "
+            f'Leave the ttl out, or set cache_write_1h under [prices."{route.name}"] in the config.',
+        )
+
+
 def _runs_at_the_client(name: str, tool: Json) -> bool:
-    if name == "tool_search":
+    if name in ("tool_search", "video_read"):
         return tool.get("execution") == "client"
     if name == "shell":
         return (typed(tool, "environment", dict) or {"type": "local"}).get("type") == "local"

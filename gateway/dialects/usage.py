@@ -57,6 +57,10 @@ def openai_usage(reported: Json, input_name: str, output_name: str) -> Usage:
         for theirs, ours in names:
             if (value := details.get(theirs)) and (tokens := count(value)):
                 usage[ours] = tokens
+    if "cache_write_tokens" in usage:
+        lifetimes = section(section(reported, input_name + "_details"), "cache_write_tokens_details")
+        if tokens := count(lifetimes.get("ttl_12h_tokens")):
+            usage["cache_write_1h_tokens"] = tokens
     for theirs in _CACHED_ELSEWHERE:
         if theirs in reported and (tokens := count(reported[theirs])):
             usage.setdefault("cache_read_tokens", tokens)

@@ -33,6 +33,7 @@ _DEFAULTS = {
     "fallbacks": Allowance(1_024, 0, uses=1),
     "background": Allowance(0, 0, uses=0),
     "pro_reasoning": Allowance(output_tokens=16_000, uses=4),
+    "multi_agent": Allowance(output_tokens=16_000),
     "unlimited_reasoning": Allowance(0, 64_000, uses=1),
 }
 

@@ -72,6 +72,10 @@ class Card:
         self.share = 1 - discount
         variants = (info.price_variants or ()) if info else ()
         self.tiers = {v.when[key] for v in variants for key in ("service_tier", "speed") if key in v.when}
+        # OpenAI reports "fast" as "priority", and some models are listed under the first name alone.
+        fast = any(variant.when.get("service_tier") == "fast" for variant in variants)
+        self._listed_as = {"priority": "fast"} if fast and "priority" not in self.tiers else {}
+        self.tiers |= self._listed_as.keys()
         self.thresholds = _thresholds(info) if info else []
         self._expires = 0.0
         self._rates: dict[tuple[str, int, bool], Rates] = {}
@@ -79,6 +83,7 @@ class Card:
         standard = self._prices(time.time(), "", 0)
         self.prices_input = "input" in standard
         self.prices_output = "output" in standard
+        self.prices_long_cache = "cache_write_1h" in standard
 
     def rates(self, input_tokens: int = 0, tier: str = "", us_only: bool = False) -> Rates:
         """The rates that apply now."""
@@ -126,6 +131,7 @@ class Card:
         )
 
     def _prices(self, when: float, tier: str, input_tokens: int) -> dict[str, Decimal]:
+        tier = self._listed_as.get(tier, tier)
         listed = listed_prices(self._info, when, tier, input_tokens) if self._info else {}
         prices = {**self._default_fees, **listed}
         if not self._given:
@@ -133,7 +139,8 @@ class Card:
         # A configured price replaces the standard one; tiers, long context and caching keep their proportion.
         standard = listed_prices(self._info, when) if self._info else {}
         for name, price in self._given.items():
-            prices[name] = price * listed[name] / standard[name] if standard.get(name) else price
+            follows = "input" if name in _CACHE_CLASSES and name not in standard else name
+            prices[name] = price * listed[follows] / standard[follows] if standard.get(follows) else price
         for name in _CACHE_CLASSES:
             if "input" not in self._given or name in self._given:
                 continue

@@ -13,7 +13,7 @@ from genai_prices.data import providers
 from gateway.pricing import cards
 from gateway.pricing.catalogue import check_catalogue, load_catalogue
 from gateway.pricing.rates import UNITS_PER_CREDIT, Rates
-from tests.support.plans import answered, plan_for, provider, router_for
+from tests.support.plans import answered, every_kind, plan_for, provider, router_for
 
 ORACLE_NAMES = {"reasoning_tokens": "output_reasoning_tokens"}
 
@@ -44,7 +44,8 @@ def test_every_listed_model_costs_what_the_oracle_says_and_no_more_than_its_ceil
     monkeypatch.setattr(cards.time, "time", now.timestamp)
     for info in listed.models:
         card = card_of(info)
-        for tier in ("", *sorted(card.tiers)) if card.prices_input else ():
+        listed_tiers = {name for variant in info.price_variants or () for name in variant.when.values()}
+        for tier in ("", *sorted(card.tiers & listed_tiers)) if card.prices_input else ():
             usage = random_usage(rng)
             theirs = {ORACLE_NAMES.get(name, name): count for name, count in usage.items()}
             theirs |= {"cache_audio_read_tokens": 0, "cache_image_read_tokens": 0}
@@ -127,3 +128,9 @@ def test_a_list_that_carries_its_units_is_read():
 def test_a_bad_download_names_its_fault(data, says):
     with pytest.raises(ValueError, match=says):
         check_catalogue(data)
+
+
+def test_a_fast_call_that_is_reported_as_priority_is_charged_as_fast():
+    (route,) = every_kind().resolve("openai/gpt-6-astra-healthcare")
+    fast, priority, standard = (route.card.rates(0, tier).of["output"] for tier in ("fast", "priority", ""))
+    assert fast == priority > standard

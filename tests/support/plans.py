@@ -37,11 +37,13 @@ def every_kind():
     return router_for(providers={kind: provider(kind) for kind in KINDS}, prices=prices)
 
 
-def plan_for(path=CHAT, *, router=None, known_tokens=None, headers=None, **fields):
+def plan_for(path=CHAT, *, router=None, known_tokens=None, known_features=None, headers=None, **fields):
     dialect = DIALECTS[path]
     request = dialect.parse(json.dumps(DEFAULTS[path] | fields).encode())
     route = (router or every_kind()).resolve(request.model)[0]
-    return dialect.plan(request, route, known_tokens=known_tokens, headers=headers or {})
+    return dialect.plan(
+        request, route, known_tokens=known_tokens, known_features=known_features or {}, headers=headers or {}
+    )
 
 
 def forwarded(plan, limit=None):
