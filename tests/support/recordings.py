@@ -1,7 +1,8 @@
 """Recorded provider traffic, and the config under which each recording can be replayed.
 
 The recordings are other projects' test cassettes and aren't part of this repository. Set
-FAREBOX_RECORDINGS to a JSON Lines file of `host`, `path`, `request`, `status`, `content_type` and `response`.
+FAREBOX_TEST_RECORDINGS to a JSON Lines file of `host`, `path`, `request`, `status`, `content_type` and
+`response`. Rows for routes that Farebox doesn't serve are passed over.
 """
 
 import json
@@ -13,13 +14,18 @@ from pathlib import Path
 
 import pytest
 
+from gateway.dialects import DIALECTS
+from gateway.errors import GatewayError
 from gateway.pricing.catalogue import load_catalogue
 from gateway.pricing.config import ModelsConfig
 from gateway.pricing.routes import Router
+from tests.support.plans import answered, router_for, streamed
 
 _BESIDE_THE_PROJECT = Path(__file__).parents[3] / "shared" / "recordings" / "calls.jsonl"
-FILE = Path(os.environ.get("FAREBOX_RECORDINGS", _BESIDE_THE_PROJECT))
-needs_recordings = pytest.mark.skipif(not FILE.exists(), reason="no recorded provider traffic")
+FILE = Path(os.environ.get("FAREBOX_TEST_RECORDINGS") or _BESIDE_THE_PROJECT)
+needs_recordings = pytest.mark.skipif(
+    FILE == _BESIDE_THE_PROJECT and not FILE.exists(), reason="no recorded provider traffic"
+)
 
 # The first pattern found in host + path names the provider. Anything else is "other".
 PROVIDERS = {
@@ -62,7 +68,7 @@ class Recording:
 
     @property
     def is_stream(self):
-        return "event-stream" in self.content_type
+        return self.status == 200 and self.content_type.lower().startswith("text/event-stream")
 
     @property
     def is_count(self):
@@ -72,16 +78,21 @@ class Recording:
 @cache
 def recordings():
     found = []
-    for line in FILE.read_bytes().splitlines():
-        row = json.loads(line)
-        path = _API_PATH.search(row["path"])
-        if not path or not isinstance(row["request"], dict):
+    for number, line in enumerate(FILE.read_bytes().splitlines(), 1):
+        if not line.strip():
             continue
-        address = row["host"] + row["path"]
+        row = json.loads(line)
+        address = row["host"] + row["path"].partition("?")[0].rstrip("/")
+        path = _API_PATH.search(address)
+        # The Assistants API's /threads/ID/messages is not Anthropic's.
+        if not path or "/threads/" in address or not isinstance(row["request"], dict):
+            continue
         provider = next(name for name, (pattern, _) in PROVIDERS.items() if re.search(pattern, address))
-        request = row["request"] | {"model": f"{provider}/{row['request'].get('model')}"}
-        answer = (row["status"], row["content_type"] or "", row["response"].encode())
-        found.append(Recording(row["id"], provider, path[0], request, *answer))
+        deployment = re.search(r"/deployments/([^/]+)", address)
+        model = row["request"].get("model") or (deployment[1] if deployment else "unnamed")
+        request = row["request"] | {"model": f"{provider}/{model}"}
+        answer = (row["status"], row["content_type"] or "", (row["response"] or "").encode())
+        found.append(Recording(row.get("id", f"line {number}"), provider, path[0], request, *answer))
     return tuple(found)
 
 
@@ -109,3 +120,24 @@ def models_config(base_url):
     providers["azure"]["deployments"] = deployments
     unmapped = [entry for entry in prices.values() if entry[0].removeprefix("azure/") not in deployments]
     return {"providers": providers, "prices": dict(unmapped)}
+
+
+@cache
+def _router():
+    return router_for(**models_config("http://127.0.0.1:9"))
+
+
+def plan_of(recording, kept=None):
+    """`kept` has what is known of earlier responses, by their ids."""
+    dialect = DIALECTS[recording.path]
+    request = dialect.parse(json.dumps(recording.request).encode())
+    (route,) = _router().resolve(request.model)
+    if not dialect.serves(route):
+        raise GatewayError("model_not_found", f"{route.name} has no {recording.path}")
+    return dialect.plan(request, route, **(kept or {}).get(request.previous_response_id, {}))
+
+
+def outcome_of(recording, plan):
+    if recording.is_stream:
+        return streamed(plan, [recording.response])[1]
+    return answered(plan, recording.response, recording.status)
