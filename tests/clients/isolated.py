@@ -1,0 +1,67 @@
+"""Runs a coding agent's recipe with its own gateway, store and provider, and prints what happened as JSON.
+
+test_coding_agents.py starts this in a new network namespace. It refuses to run anywhere else.
+"""
+
+import contextlib
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.clients.recipes import recipe
+from tests.support.agent_provider import AgentProvider
+from tests.support.servers import Farebox
+
+
+def run(name, folder, cap, tool_calls, task_header):
+    interfaces = [interface for _, interface in socket.if_nameindex()]
+    if interfaces != ["lo"]:
+        sys.exit(f"This needs a network namespace with only loopback, and has {interfaces}.")
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    home, project = folder / "home", folder / "project"
+    home.mkdir()
+    subprocess.run(["git", "init", "--quiet", project], check=True)
+    if name == "Codex":
+        (home / ".codex").mkdir()
+        (home / ".codex" / "config.toml").write_text(recipe(name, "toml"))
+    with (
+        contextlib.closing(AgentProvider()) as provider,
+        # The recipe's own port, which is free in here.
+        contextlib.closing(Farebox(folder / "farebox", provider.config(), "--port", 8402)) as farebox,
+    ):
+        provider.tool_calls = tool_calls
+        key = farebox.admin.open("acme/coder", caps={"credits": cap}, task_header=task_header)
+        env = {
+            "PATH": os.environ["PATH"],
+            "HOME": str(home),
+            "FAREBOX_URL": farebox.url,
+            "FAREBOX_API_KEY": key.secret,
+        }
+        agent = subprocess.run(
+            ["sh", "-c", recipe(name, "sh")],
+            cwd=project,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=150,
+        )
+        (folder / "requests.jsonl").write_bytes(b"".join(seen.raw + b"\n" for seen in provider.seen))
+        return {
+            "status": agent.returncode,
+            "stdout": agent.stdout,
+            "stderr": agent.stderr,
+            "spent": key.account()["spent"],
+            "tasks": key.get("/api/accounts", under="acme/coder")["data"],
+            "handoffs": key.get("/api/handoffs")["data"],
+            "bill_nanos": provider.bill_nanos,
+            "bugs": farebox.logged("bug"),
+        }
+
+
+if __name__ == "__main__":
+    name, folder, cap, tool_calls, task_header = sys.argv[1:]
+    print(json.dumps(run(name, Path(folder), cap, int(tool_calls), task_header)))

@@ -1,0 +1,62 @@
+"""Codex and Claude Code, run by their recipes where they can reach nothing else. `-s` shows their output."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.clients.recipes import PROJECT, node_modules_with
+from tests.support.agent_provider import ANSWER
+from tests.support.servers import nanos, server_program
+
+# Each one's npm package, and the header that names its session.
+AGENTS = {
+    "Codex": ("@openai/codex", "session-id"),
+    "Claude Code": ("@anthropic-ai/claude-code", "X-Claude-Code-Session-Id"),
+}
+# With process ids of its own, nothing in the namespace outlives the run or sees a process outside it.
+UNSHARE = ["--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
+
+
+def run_isolated(name, folder, cap, tool_calls):
+    package, task_header = AGENTS[name]
+    programs = node_modules_with(package) / ".bin"
+    needed = {program: shutil.which(program) for program in ("unshare", "ip", "git", "node")}
+    if None in needed.values():
+        pytest.skip(f"needs {', '.join(needed)}")
+    path = [programs, *(Path(each).parent for each in (server_program(), *needed.values())), os.defpath]
+    command = [needed["unshare"], *UNSHARE, sys.executable, "-m", "tests.clients.isolated"]
+    process = subprocess.run(
+        [*command, name, folder, cap, str(tool_calls), task_header],
+        cwd=PROJECT,
+        env={"PATH": os.pathsep.join(map(str, path)), "HOME": str(folder / "home")},
+        capture_output=True,
+        text=True,
+        timeout=280,
+    )
+    assert process.returncode == 0, process.stderr
+    run = json.loads(process.stdout)
+    print(f"\n{name}: exit {run['status']}, {run['spent']}\nstderr:\n{run['stderr']}stdout:\n{run['stdout']}")
+    assert run["bugs"] == []
+    assert nanos(run["spent"]["credits"]) == run["bill_nanos"] <= nanos(cap)
+    return run
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_a_turn_finishes_as_one_task(name, tmp_path):
+    run = run_isolated(name, tmp_path, "5", tool_calls=1)
+    assert (run["status"], run["stdout"].strip(), run["handoffs"]) == (0, ANSWER, [])
+    (task,) = (each for each in run["tasks"] if each["path"] != "acme/coder")
+    assert task["spent"] == run["spent"] and run["spent"]["calls"] >= 2
+
+
+@pytest.mark.parametrize(("name", "cap"), [("Codex", "0.50"), ("Claude Code", "0.20")])
+def test_a_turn_that_never_ends_stops_at_the_cap_and_shows_the_handoff(name, cap, tmp_path):
+    run = run_isolated(name, tmp_path, cap, tool_calls=1_000)
+    (handoff,) = run["handoffs"]
+    assert run["status"] != 0 and run["spent"]["calls"] >= 2
+    assert handoff["url"] in run["stdout"] + run["stderr"]
