@@ -148,6 +148,7 @@ class Proxy:
                 parsed,
                 route,
                 known_tokens=previous.tokens if previous else None,
+                known_features=previous.features if previous else {},
                 headers=call.request.headers,
             )
         except GatewayError as error:
@@ -168,11 +169,10 @@ class Proxy:
         if self.holder.queues.by_account:
             self.holder.queues.wake(hold.account)
         outcome, (nanos, tokens) = passage.outcome, passage.charged[:2]
-        if outcome.response_id and call.dialect.api == "responses":
-            size = outcome.charge.tokens if outcome.charge and passage.basis == "usage" else None
-            await stored.remember(
-                self.ledger, outcome.response_id, stored.StoredResponse(hold.account, route.name, size)
-            )
+        if outcome.response_id and passage.plan.is_stored:
+            size = passage.plan.kept_tokens(tokens) if passage.basis == "usage" else None
+            response = stored.StoredResponse(hold.account, route.name, size, passage.plan.kept_features)
+            await stored.remember(self.ledger, outcome.response_id, response)
 
         now = time.monotonic()
         call.provider_seconds += passage.provider_seconds

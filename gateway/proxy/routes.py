@@ -110,5 +110,6 @@ def add_routes(app: web.Application, proxy: Proxy) -> None:
     add("GET", "/models/{name:.+}", _get_model, proxy)
     add("GET", "/responses/{id}", _stored_response, proxy, "")
     add("DELETE", "/responses/{id}", _stored_response, proxy, "")
+    add("POST", "/responses/{id}/cancel", _stored_response, proxy, "/cancel")
     add("GET", "/responses/{id}/input_items", _stored_response, proxy, "/input_items")
     add("*", "/{rest:.*}", _unmetered)

@@ -14,8 +14,10 @@ KEPT_SECONDS = 31 * 86_400
 class StoredResponse(msgspec.Struct, array_like=True):
     account: str
     route: str
-    # None where the provider reported no usage.
+    # None where the provider reported no usage, or its usage leaves some of the conversation out.
     tokens: int | None
+    # The hosted tools that a call which continues it inherits, each with its limit on uses.
+    features: dict[str, int | None] = msgspec.field(default_factory=dict)
 
 
 def _key(ledger: Ledger, response_id: str) -> str:

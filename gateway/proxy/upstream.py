@@ -166,6 +166,7 @@ class Upstream:
         headers["Content-Type"] = "application/json"
         if path.startswith("/messages"):
             headers.setdefault("anthropic-version", _ANTHROPIC_VERSION)
+            query = {"beta": "true"} if client.query.get("beta") == "true" else None
         return await self._session.request(
             method, url.extend_query(query) if query else url, data=body, headers=headers, **options
         )

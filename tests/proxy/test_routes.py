@@ -110,6 +110,7 @@ def test_a_stored_response_is_its_owners_alone(admin, key, provider, root):
         attempts = [stranger.request(method, f"/v1/responses/{id}") for method in ("GET", "DELETE")]
         attempts += [
             stranger.request("GET", f"/v1/responses/{id}/input_items"),
+            stranger.request("POST", f"/v1/responses/{id}/cancel"),
             respond(stranger, previous_response_id=id),
         ]
         attempts += [
@@ -117,7 +118,7 @@ def test_a_stored_response_is_its_owners_alone(admin, key, provider, root):
                 "POST", "/v1/responses/input_tokens", {"model": "gpt-4o-mini", "previous_response_id": id}
             )
         ]
-        assert [attempt.status_code for attempt in attempts] == [404] * 5
+        assert [attempt.status_code for attempt in attempts] == [404] * 6
     assert len(provider.seen) == 1
     for method in ("GET", "DELETE"):
         provider.answer({"id": id})
@@ -131,7 +132,7 @@ def test_a_stored_response_is_its_owners_alone(admin, key, provider, root):
     ("path", "body"),
     [
         (
-            "/v1/messages/count_tokens",
+            "/v1/messages/count_tokens?beta=true",
             {"model": "anthropic/claude-haiku-4-5", "messages": [{"role": "user", "content": "hi"}]},
         ),
         ("/v1/responses/input_tokens", {"model": "openai/gpt-4o-mini", "input": "hi"}),
