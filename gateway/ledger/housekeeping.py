@@ -7,8 +7,10 @@ from gateway import metrics
 from gateway.ledger.ledger import SCRIPTS, Ledger, LedgerUnavailable
 from gateway.ledger.names import tag_of
 
-# Each round visits the trees in use here, and this many of the rest.
-IDLE_TREES_PER_ROUND = 100
+# Each round visits the trees in use here or with work left, those last in use, and some of the rest.
+# Every worker does so several times a second, so these numbers set the store's load when nothing happens.
+RECENT_TREES_MAX = 20
+IDLE_TREES_PER_ROUND = 25
 # A tree's backlog gets this many slices a round, so that the other trees get their turn.
 SLICES_PER_ROUND_MAX = 50
 
@@ -18,10 +20,14 @@ class Housekeeper:
         self._ledger = ledger
         self._on_events = on_events
         self._next_root = ""
+        self._recent: list[str] = []
+        self._unfinished: set[str] = set()
 
     async def round(self) -> None:
         """A node that is away, or a tree that fails, doesn't keep the others from their turn."""
-        tags = set(self._ledger.touched)
+        touched = self._ledger.touched
+        self._recent = [*dict.fromkeys([*touched, *self._recent])][:RECENT_TREES_MAX]
+        tags, self._unfinished = touched.union(self._recent, self._unfinished), set()
         try:
             roots = await self._ledger.roots(self._next_root, IDLE_TREES_PER_ROUND + 1)
             self._next_root = roots.pop() if len(roots) > IDLE_TREES_PER_ROUND else ""
@@ -43,5 +49,7 @@ class Housekeeper:
             metrics.EXPIRED_HOLDS.inc(reply.get("expired_calls", 0))
             if reply.get("events"):
                 self._on_events(tag)
+                self._unfinished.add(tag)
             if not reply.get("more"):
                 return
+        self._unfinished.add(tag)

@@ -98,12 +98,9 @@ def main(streams, prompt_bytes):
         peak_mb, whole = uvloop.run(hold_open(server, provider, streams, prompt_bytes))
         charged = server.admin.account("acme")["spent"]["calls"]
     print(f"idle, with tiktoken's vocabularies loaded: {idle_mb:.0f} MB resident")
-    print(
-        f"{streams:,} streams open, prompts of {prompt_bytes:,} bytes: {peak_mb:.0f} MB (target: under {TARGET_MB})"
-    )
-    print(
-        f"each stream: {(peak_mb - idle_mb) * 1000 / streams:.0f} KB; {whole:,} ended whole, {charged:,} charged"
-    )
+    print(f"{streams:,} streams, {prompt_bytes:,}-byte prompts: {peak_mb:.0f} MB (target: {TARGET_MB})")
+    print(f"each stream: {(peak_mb - idle_mb) * 1000 / streams:.0f} KB")
+    print(f"{whole:,} ended whole, and {charged:,} were charged")
     sys.exit(not (peak_mb < TARGET_MB and whole == charged == streams))
 
 

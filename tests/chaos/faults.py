@@ -1,4 +1,4 @@
-"""The system under test, on the settings that docs/deployment.md calls safe, and the faults that befall it."""
+"""The system under test, on the settings that docs/deployment.md calls safe, and its faults."""
 
 import contextlib
 import time

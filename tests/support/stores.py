@@ -1,4 +1,4 @@
-"""Stores as a platform team runs them: alone, behind sentinels or as a cluster, open or with logins and TLS."""
+"""Stores as teams run them: alone, behind sentinels or as a cluster, open or with logins and TLS."""
 
 import contextlib
 import subprocess
@@ -127,7 +127,7 @@ class Watched:
         return sorted(self.nodes, key=lambda node: node.port != port)
 
     def heal(self):
-        """Makes the other node follow the primary, sooner than the sentinel would, and waits until it does."""
+        """Makes the other node follow the primary, sooner than the sentinel would, and waits for that."""
 
         def is_whole():
             state = self._state()
