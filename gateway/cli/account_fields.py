@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from gateway.cli.options import AMOUNT, CAP, CREDITS, LABEL, map_option, one_of, stacked
+from gateway.cli.options import AMOUNT, CAP, CREDITS, LABEL, Decorator, map_option, one_of, stacked
 from gateway.cli.text import Json
 
 SETTINGS = (
@@ -21,7 +21,7 @@ def _as_list(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]
     return list(dict.fromkeys(words))
 
 
-def list_option(flag: str, name: str, metavar: str, text: str) -> Any:
+def list_option(flag: str, name: str, metavar: str, text: str) -> Decorator:
     return click.option(flag, name, multiple=True, metavar=metavar, callback=_as_list, help=text)
 
 

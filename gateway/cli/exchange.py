@@ -1,6 +1,7 @@
 """`farebox transfer`, `orders`, `book` and `trades`."""
 
 import itertools
+from collections.abc import Iterable
 
 import click
 
@@ -135,7 +136,7 @@ def book(server: Server, path: str | None, resource: str, as_json: bool) -> None
         Column("lots", lambda row: row["ask"].get("lots"), right=True),
         Column("orders", lambda row: row["ask"].get("orders"), right=True),
     )
-    levels = itertools.zip_longest(found["bids"], found["asks"], fillvalue={})
+    levels: Iterable[tuple[Json, Json]] = itertools.zip_longest(found["bids"], found["asks"], fillvalue={})
     table(columns, [{"bid": bid, "ask": ask} for bid, ask in levels])
     return hint("The book goes deeper than this.") if found["truncated"] else None
 

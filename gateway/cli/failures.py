@@ -22,5 +22,5 @@ class Failure(click.ClickException):
 
     def __init__(self, message: str, exit_code: int = Exit.FAILED, code: str | None = None) -> None:
         super().__init__(clean(message, lines=True))
-        self.exit_code = int(exit_code)
+        self.exit_code = int(exit_code)  # type: ignore[misc]  # click reads it from the instance
         self.code = code

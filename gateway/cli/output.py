@@ -136,7 +136,8 @@ class _Table:
         return self.width - sum(widths) - len(_GAP) * (len(columns) - 1)
 
     def _narrowest(self, column: Column) -> int:
-        return min(self.widths[column], _PROSE_WIDTH_MIN)
+        longest_word = max(cell_len(word) for cell in self.cells[column] for word in cell.split(" "))
+        return min(self.widths[column], max(_PROSE_WIDTH_MIN, longest_word))
 
     def _fits(self, columns: Sequence[Column], indent: str = "") -> bool:
         return self._spare(columns) >= len(indent)
