@@ -13,6 +13,8 @@ from gateway.api.shapes import AccountPath
 
 _MODE: Literal["validation"] = "validation"
 
+_KEYWORDS = {"gt": "exclusiveMinimum", "ge": "minimum", "lt": "exclusiveMaximum", "le": "maximum"}
+
 
 class ErrorDetail(TypedDict):
     type: str
@@ -27,6 +29,18 @@ class Error(TypedDict):
 
 def _json(schema: Any) -> dict[str, Any]:
     return {"content": {"application/json": {"schema": schema}}}
+
+
+def _with_standard_bounds(node: Any) -> Any:
+    """Pydantic writes a bound that follows a validator under its own name, which no client reads."""
+    if isinstance(node, list):
+        return [_with_standard_bounds(item) for item in node]
+    if not isinstance(node, dict):
+        return node
+    return {
+        _KEYWORDS.get(name, name) if isinstance(value, int | float) else name: _with_standard_bounds(value)
+        for name, value in node.items()
+    }
 
 
 def _is_raw(answer: Any) -> bool:
@@ -77,9 +91,9 @@ def document() -> dict[str, Any]:
     return {
         "openapi": "3.1.0",
         "info": {"title": "Farebox", "version": version("farebox")},
-        "paths": paths,
+        "paths": _with_standard_bounds(paths),
         "components": {
-            "schemas": components["$defs"],
+            "schemas": _with_standard_bounds(components["$defs"]),
             "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
         },
         "security": [{"key": []}],

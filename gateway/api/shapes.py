@@ -16,6 +16,7 @@ from pydantic import (
 from typing_extensions import TypedDict
 
 from gateway.amounts import (
+    PERIODS,
     RESOURCES,
     parse_amount,
     parse_cap_name,
@@ -30,6 +31,8 @@ from gateway.ledger.names import DEPTH_MAX, SEGMENT_PATTERN, parse_path
 
 PAGE_ROWS_MAX = 1_000
 Row = TypeVar("Row")
+# The plain spelling. Others that can be read one way only, such as "$1,200.50", are taken too.
+_AMOUNT = {"type": ["string", "number"], "pattern": r"^[0-9]{1,16}(\.[0-9]{1,9})?$", "minimum": 0}
 
 
 class Shape(BaseModel):
@@ -77,10 +80,15 @@ def _amount_map(parse_name: Callable[[str], str], *, nullable: bool) -> PlainVal
     return PlainValidator(parse)
 
 
-def _map_schema(*, nullable: bool) -> WithJsonSchema:
-    amount = {"type": ["string", "number", *["null"] * nullable]}
-    properties = dict.fromkeys(RESOURCES, amount)
-    return WithJsonSchema({"type": "object", "properties": properties, "additionalProperties": amount})
+def _map_schema(*, nullable: bool, periods: Iterable[str] = ()) -> WithJsonSchema:
+    periodic = [f"{name}/{period}" for period in periods for name in RESOURCES if name != "storage_bytes"]
+    return WithJsonSchema(
+        {
+            "type": "object",
+            "propertyNames": {"enum": [*RESOURCES, *periodic]},
+            "additionalProperties": _AMOUNT | {"type": ["string", "number", *["null"] * nullable]},
+        }
+    )
 
 
 def _count(value: object) -> int:
@@ -96,14 +104,16 @@ def _one_line(text: str) -> str:
     return text
 
 
-AMOUNT_SCHEMA = WithJsonSchema({"type": ["string", "number"], "examples": ["0.50"]})
+AMOUNT_SCHEMA = WithJsonSchema(_AMOUNT | {"examples": ["0.50"]})
 # Validated as the resource beside it says.
 AnyAmount = Annotated[Any, AMOUNT_SCHEMA]
 Credits = Annotated[int, BeforeValidator(lambda value: parse_amount("credits", value)), AMOUNT_SCHEMA]
 Count = Annotated[int, BeforeValidator(_count)]
-Duration = Annotated[float, BeforeValidator(lambda value: float(parse_decimal(value)))]
+Duration = Annotated[float, Field(ge=0), BeforeValidator(lambda value: float(parse_decimal(value)))]
 Caps = Annotated[
-    dict[str, int | None], _amount_map(parse_cap_name, nullable=True), _map_schema(nullable=True)
+    dict[str, int | None],
+    _amount_map(parse_cap_name, nullable=True),
+    _map_schema(nullable=True, periods=PERIODS),
 ]
 Balances = Annotated[
     dict[str, int | None], _amount_map(parse_resource, nullable=True), _map_schema(nullable=True)
