@@ -189,7 +189,7 @@ def _removals(account: Json, body: dict[str, Any], removed: Json) -> None:
 
 @accounts.command(
     epilog=examples(
-        "farebox accounts update acme/research --cap credits/month=800 --remove-cap calls/minute",
+        "farebox accounts update acme/research --cap credits=80 --remove-cap tokens",
         "farebox accounts update acme/research --open-ended web_search --unset on-cap",
     )
 )

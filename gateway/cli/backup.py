@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -111,16 +110,9 @@ def restore(server: Server, file: Path, replace: bool, as_json: bool) -> None:
             progress.add_task("Restoring", total=None)
 
         headers = {"Content-Type": "application/gzip", "Content-Length": str(size)}
-        try:
-            with server.stream(
-                "POST", "/api/restore", params={"replace": replace}, headers=headers, content=chunks()
-            ) as response:
-                done = json.loads(response.read())
-        except Failure as failure:
-            if failure.code != "conflict" or replace or "--replace" in failure.message:
-                raise
-            again = f"farebox restore {shlex.quote(str(file))} --replace"
-            raise Failure(f"{failure.message}\nTo overwrite: {again}") from None
+        options = {"params": {"replace": replace}, "headers": headers, "content": chunks()}
+        with server.stream("POST", "/api/restore", **options) as response:
+            done = json.loads(response.read())
     if as_json:
         print_json(done)
     else:

@@ -41,6 +41,12 @@ def show_use(server: Server, key: Json) -> None:
     commands('curl "$OPENAI_BASE_URL/models" -H "Authorization: Bearer $OPENAI_API_KEY"')
 
 
+def warn_if_uncapped(account: Json) -> None:
+    if account["remaining"] is None:
+        warning = "Nothing caps the credits that this key spends. Set a cap with: farebox accounts update"
+        say(f"\n{warning} {account['path']} --cap credits=5", "yellow", stderr=True)
+
+
 def _account_for(server: Server, path: str, caps: Json) -> Json:
     """An existing account's caps bind its other keys too, so making a key never changes them."""
     account = find_account(server, path)
@@ -124,9 +130,7 @@ def create(
             ]
         )
         show_use(server, key)
-    if account["remaining"] is None:
-        warning = "Nothing caps what this key spends. Set a cap with: farebox accounts update"
-        say(f"\n{warning} {key['account']} --cap credits=5", "yellow", stderr=True)
+    warn_if_uncapped(account)
 
 
 @keys.command("list", epilog=examples("farebox keys list acme"))

@@ -174,6 +174,7 @@ class _Table:
             if leads:
                 aligned = self._fits(leads)
                 names = _GAP.join(self.cells[c][index].ljust(self.widths[c] * aligned) for c in leads).strip()
+                names = "\n".join(row.strip() for row in _wrapped(names, self.width))
                 yield Segment(names, _LEAD if index else _HEADING)
                 yield Segment("\n" + _GAP)
             used, owed = len(_GAP) * bool(leads), 0

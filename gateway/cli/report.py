@@ -138,14 +138,19 @@ def spend(server: Server, by: tuple[str, ...], as_csv: bool, as_json: bool, **qu
     if not rows:
         return hint("Nothing was spent" + " in that time" * bool(query["since"] or query["until"]) + ".")
     counts = ("calls", "tokens", *(f"{name}_tokens" for name in _TOKEN_CLASSES))
-    total = {name: sum(row[name] for row in rows) for name in counts}
-    total |= {"group": "Total", "credits": sum(Decimal(row["credits"]) for row in rows)}
+    total: dict[str, Any] = {name: sum(row[name] for row in rows) for name in counts}
+    fields = [name for name in rows[0] if name not in ("group", "credits", *counts)]
+    total |= dict.fromkeys(fields, " ") | {fields[0]: "Total"}
+    total["credits"] = sum(Decimal(row["credits"]) for row in rows)
+
+    def field(name: str) -> Column:
+        return Column(name.removeprefix("label:"), lambda row: row[name] or "(none)", lead=bool(fields[1:]))
 
     def count(name: str) -> Column:
         return Column(name.removesuffix("_tokens").replace("_", " "), lambda row: row[name], right=True)
 
     columns = (
-        Column(query["by"].replace(",", ", "), lambda row: row["group"] or "(none)"),
+        *map(field, fields),
         Column("cost", lambda row: text.money(row["credits"]), right=True),
         *(count(name) for name in counts if total[name]),
     )

@@ -197,6 +197,7 @@ class Server:
             return Failure(message, Exit.BAD_INPUT if str(code).startswith("invalid") else Exit.UNAVAILABLE)
         if code == "unexpected_answer":
             return Failure(message, Exit.UNAVAILABLE)
+        message = message.replace("give `account`", "name one, as this command's --help shows")
         if status == 401:
             message += f"\nThe credential came from {self._source}."
         elif status == 404 and noun in _LISTINGS and "farebox " not in message:

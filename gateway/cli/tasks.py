@@ -7,7 +7,7 @@ import click
 from gateway.cli import text
 from gateway.cli.account_fields import task_options
 from gateway.cli.accounts import create_account, own_path, show_account
-from gateway.cli.keys import quiet_option, secret_of, show_use
+from gateway.cli.keys import quiet_option, secret_of, show_use, warn_if_uncapped
 from gateway.cli.options import CREDITS, examples, limit_option, one_of, with_server
 from gateway.cli.output import Column, listing, print_json, say
 from gateway.cli.server import Server, first, route
@@ -56,6 +56,7 @@ def create(server: Server, path: str, budget: str | None, quiet: bool, as_json: 
     else:
         show_account(task)
         show_use(server, key)
+    warn_if_uncapped(task)
 
 
 @tasks.command("list", epilog=examples("farebox tasks list acme/ci --status failed"))

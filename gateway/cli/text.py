@@ -63,7 +63,8 @@ def cap(name: str, limit: Any) -> str:
 
 
 def caps(limits: Json) -> str:
-    return ", ".join(cap(name, limit) for name, limit in limits.items())
+    money_first = sorted(limits, key=lambda name: resource_of(name) != "credits")
+    return ", ".join(cap(name, limits[name]) for name in money_first)
 
 
 def limits_of(account: Json) -> dict[str, Any]:

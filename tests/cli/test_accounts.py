@@ -122,5 +122,5 @@ def test_tables_fit_without_hiding_ids_or_amounts(cli, admin, root, columns):
     key = admin.open(path, caps={"credits/month": "1234.123456789", "tokens": 5_000_000})
     narrow = cli.using(COLUMNS=columns)
     shown = narrow("accounts", "list", root).stdout + narrow("keys", "list", root).stdout
-    assert max(map(len, shown.replace(f"{key.id}  ", "").splitlines())) <= columns
+    assert max(map(len, shown.splitlines())) <= columns
     assert all(whole in shown for whole in (path, key.id, "$1,234.123456789/month", "5,000,000"))

@@ -76,6 +76,8 @@ def test_reports_agree_with_the_bill_and_judge_a_difference(cli, admin, provider
     rows = list(csv.DictReader(io.StringIO(cli("report", "tasks", root, "--csv").stdout)))
     assert sum(Decimal(row["cost"]) for row in rows) == bill
     assert f"${bill.normalize()}" in cli("report", "spend", root, "--by", "account").stdout.splitlines()[-1]
+    by_two = cli("report", "spend", root, "--by", "model,label:team").stdout.splitlines()
+    assert [line.split()[:2] for line in by_two] == [["MODEL", "TEAM"], ["m", "(none)"]]
     day = cli.json("report", "spend", root, "--since", "2d")["data"][0]["day"]
     assert cli.json("report", "spend", root, "--since", day, "--until", day)["data"]
     assert max(map(len, cli.using(COLUMNS=80)("report", "tasks", root).stdout.splitlines())) <= 80
