@@ -223,6 +223,8 @@ def check(file: Path | None, config: Path | None, data_dir: Path | None, as_json
         table(route_columns, rows)
         say("Prices are for a million tokens. For all of a model's: farebox prices show MODEL", "dim")
     say()
+    if simulated:
+        say("No provider is configured or has its key set, so only a simulated one would serve.", "yellow")
     store = "its private store" if settings.redis_url is None else "the store at redis_url"
     hooks = text.counted(len(settings.webhooks), "webhooks")
     valid = "The config is valid" if config else "No config was given, and the environment is valid"
