@@ -19,13 +19,17 @@ from tests.support.vocabulary import fill_tiktoken_cache
 
 TARGET_MB = 400
 EVENT_SECONDS = 0.5
-EVENTS_WHILE_ALL_OPEN = 20
+EVENTS_WHILE_ALL_OPEN = 10
 OPENING_AT_ONCE = 100
 WORD = delta("word ")
 
 
 class EndlessProvider(Provider):
-    is_ending = False
+    """Streams start to flow once all are open, so that a slow machine can open them at all."""
+
+    def __init__(self, streams):
+        self.is_ending, self._all_open = False, asyncio.Barrier(streams)
+        super().__init__()
 
     async def _handle(self, request):
         await request.read()
@@ -34,6 +38,8 @@ class EndlessProvider(Provider):
         while not self.is_ending:
             await response.write(WORD)
             words += 1
+            if words == 1:
+                await self._all_open.wait()
             await asyncio.sleep(EVENT_SECONDS)
         await response.write_eof(delta(finish="stop") + event(choices=[], usage=usage(10, words)) + DONE)
         return response
@@ -88,16 +94,16 @@ def main(streams, prompt_bytes):
         folder = Path(name)
         store = RedisServer(folder / "store", "--appendfsync", "no")
         stack.callback(store.kill)
-        provider = stack.enter_context(contextlib.closing(EndlessProvider()))
+        provider = stack.enter_context(contextlib.closing(EndlessProvider(streams)))
         env = {"FAREBOX_REDIS_URL": store.url, "TIKTOKEN_CACHE_DIR": fill_tiktoken_cache(folder / "tiktoken")}
         server = stack.enter_context(
             contextlib.closing(Farebox(folder / "gateway", provider.config(), **env))
         )
         eventually(lambda: server.logged("vocabulary_loaded"), 90)
         idle_mb = resident_mb(server.process)
+        print(f"idle, with tiktoken's vocabularies loaded: {idle_mb:.0f} MB resident", flush=True)
         peak_mb, whole = uvloop.run(hold_open(server, provider, streams, prompt_bytes))
         charged = server.admin.account("acme")["spent"]["calls"]
-    print(f"idle, with tiktoken's vocabularies loaded: {idle_mb:.0f} MB resident")
     print(f"{streams:,} streams, {prompt_bytes:,}-byte prompts: {peak_mb:.0f} MB (target: {TARGET_MB})")
     print(f"each stream: {(peak_mb - idle_mb) * 1000 / streams:.0f} KB")
     print(f"{whole:,} ended whole, and {charged:,} were charged")
