@@ -96,7 +96,7 @@ def budget_exceeded_in(error: BaseException) -> BudgetExceeded | None:
 
 
 def causes(error: BaseException) -> Iterator[BaseException]:
-    """An error, what it was raised from and, for a group, its members. Frameworks wrap errors in both ways."""
+    """An error, what it was raised from and, for a group, its members. Frameworks wrap in both ways."""
     waiting, seen = [error], set()
     while waiting:
         current = waiting.pop()
