@@ -44,7 +44,7 @@ class Meter(ABC):
         self._status = 200
         self._document: Json | None = None
         self._splitter = sse.Splitter()
-        self._ended = False
+        self.ended = False
         self._dropped_last = False
         self._held = bytearray()
         self._backlog = Backlog()
@@ -100,7 +100,7 @@ class Meter(ABC):
             self._read_unread()
             if relayed and not self.answer.complete:
                 relayed += b"\n\n"
-        elif self._ended and self.answer.complete:
+        elif self.ended and self.answer.complete:
             self._held += rest
         held, self._held = bytes(self._held), bytearray()
         return relayed + held
@@ -163,7 +163,7 @@ class Meter(ABC):
         return True
 
     def _pass(self, data: bytes) -> bytes:
-        if not self._ended:
+        if not self.ended:
             return data
         self._held += data
         return b""
@@ -196,7 +196,7 @@ class Meter(ABC):
             if last or dropped:
                 relayed.append(self._pass(block[position:start]))
                 position = end if dropped else start
-                self._ended |= last
+                self.ended |= last
                 self._dropped_last = dropped and end == len(block)
         relayed.append(self._pass(block[position:]))
         return b"".join(relayed)
@@ -205,7 +205,7 @@ class Meter(ABC):
         if self._backlog.add(block) and not self._may_be_past_limit():
             return
         self._read_unread()
-        if self._room < 0 and not self._ended:
+        if self._room < 0 and not self.ended:
             message = "The provider ignored the output limit, so the stream was cut to protect the budget."
             self.fault = GatewayError("output_limit_ignored", message)
 

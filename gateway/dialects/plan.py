@@ -81,12 +81,14 @@ class Plan:
         if max(self.base_nanos, self.step_nanos * self.minimum, self.base_tokens) > AMOUNT_MAX // 2:
             raise GatewayError("invalid_request", "This request could cost more than any budget can hold.")
 
-    def limit_sent(self, limit: int) -> int:
-        """A client's own limit goes as it is. One that the gateway chose is kept within the model's."""
+    @property
+    def maximum(self) -> int:
+        """The most that the gateway may choose. A client's own limit may be more, and goes as it is."""
         family = self.route.family
-        if limit == self.client_limit or not family.maximum_known:
-            return limit
-        return min(limit, max(family.max_output_tokens, self.minimum))
+        return max(family.max_output_tokens, self.minimum) if family.maximum_known else LIMIT_MAX
+
+    def limit_sent(self, limit: int) -> int:
+        return limit if limit == self.client_limit else min(limit, self.maximum)
 
     def body(self, limit: int) -> bytes:
         head, settled = self._head, self._request.settled

@@ -133,7 +133,7 @@ class Responses(Dialect):
             demand.use("preset")
         # Reasoning that one turn leaves out of its input is still stored, and a later turn can ask for it.
         context = section(data, "reasoning").get("context")
-        demand.is_stored = True
+        demand.is_stored = data.get("store") is not False
         demand.hides_history = context == "current_turn" or data.get("truncation") == "auto"
         if request.previous_response_id:
             demand.continue_from(None if context == "all_turns" else known_tokens)

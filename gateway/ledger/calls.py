@@ -11,6 +11,8 @@ from gateway.ledger.ledger import SCRIPTS, Ledger, LedgerUnavailable
 from gateway.ledger.refusals import Reply
 
 RETRY_SECONDS = 0.5
+# Refused calls keep coming during an outage. Past this many, a hold that did land is left to its lease.
+PENDING_RELEASES_MAX = 20_000
 RENEWALS_PER_RUN_MAX = 500
 NOTHING = (0, 0, 0, 0, 0, 0)
 
@@ -42,7 +44,8 @@ class Calls:
         try:
             reply = await self._ledger.attempt(SCRIPTS["hold_call"], tag, request)
         except (LedgerUnavailable, asyncio.CancelledError) as error:
-            if not isinstance(error, LedgerUnavailable) or error.maybe_done:
+            may_be_held = not isinstance(error, LedgerUnavailable) or error.maybe_done
+            if may_be_held and len(self.pending) < PENDING_RELEASES_MAX:
                 self._settle_later(
                     tag, {"id": request["id"], "entry": {"basis": "released", "charged": NOTHING}}
                 )

@@ -47,6 +47,7 @@ _PLAIN: Mapping[str, tuple[str, str]] = {
         "precondition_failed",
         "The state has changed since it was read. Read it again for its ETag.",
     ),
+    "fallback_short": ("budget_exceeded", "The budget can't cover this route."),
     "released": (
         "ledger_unavailable",
         "The call's hold had lapsed before it was confirmed, so it was not sent.",

@@ -1,7 +1,7 @@
 """A configured provider: its address, its key and its habits."""
 
+import ssl
 from collections.abc import Mapping
-from pathlib import Path
 from urllib.parse import quote, urlsplit
 
 from gateway.errors import quoted
@@ -35,9 +35,13 @@ class Provider:
         self.habits = kind_of(config)
         self.on_disconnect: str = config.on_disconnect
         self.base_url = config.base_url or self.habits.base_url
-        self.ca_file: Path | None = config.ca_file.expanduser() if config.ca_file else None
-        if self.ca_file and not self.ca_file.is_file():
-            raise ValueError(f"providers.{name}.ca_file: there is no file {self.ca_file}")
+        try:
+            self.trust = (
+                ssl.create_default_context(cafile=config.ca_file.expanduser()) if config.ca_file else None
+            )
+        except OSError as error:
+            fault = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
+            raise ValueError(f"providers.{name}.ca_file: {config.ca_file} can't be used: {fault}") from None
         self.secret = self._read_secret(environ)
         header = self.habits.key_header
         value = f"Bearer {self.secret}" if header == "Authorization" else self.secret

@@ -1,7 +1,9 @@
 """One model call from top to bottom: authenticate, parse, route, bound, hold, forward, relay, settle."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
 
 import structlog
 from aiohttp import web
@@ -33,11 +35,18 @@ class Proxy:
         self.ledger = ledger
         self.router = router
         self.calls = Calls(ledger)
+        self._serving: set[asyncio.Task[Any]] = set()
         self.callers = Callers(ledger)
         self.upstream = Upstream(settings.provider_silence_seconds)
         self.holder = Holder(ledger, self.calls, self.callers, self.upstream, is_stopping)
         self.in_flight = FairShare(settings.max_calls_in_flight, "calls in flight", "max_calls_in_flight")
         self.buffered = FairShare(settings.max_buffered_bytes, "buffered request bytes", "max_buffered_bytes")
+
+    async def cut_off(self, _: web.Application) -> None:
+        """Ends and settles the calls that outlive the grace period. aiohttp loses those whose client left."""
+        for task in self._serving:
+            task.cancel()
+        await asyncio.gather(*self._serving, return_exceptions=True)
 
     async def handle(self, dialect: Dialect, request: web.Request) -> web.StreamResponse:
         return await self.admit(dialect, request, self._serve)
@@ -71,16 +80,19 @@ class Proxy:
                 None if is_small else buffer,
             )
             call.body_bytes, call.arrived = len(body), time.monotonic()
-            self.in_flight.take(proof)
             try:
-                try:
-                    parsed = dialect.parse(body)
-                except GatewayError as error:
-                    raise await self._refusal(call, error) from None
-                del body
-                call.model = parsed.model.strip()
+                parsed = dialect.parse(body)
+            except GatewayError as error:
+                raise await self._refusal(call, error) from None
+            del body
+            call.model, task = parsed.model.strip(), asyncio.current_task()
+            assert task is not None
+            self.in_flight.take(proof)
+            self._serving.add(task)
+            try:
                 return await serve(call, parsed)
             finally:
+                self._serving.discard(task)
                 self.in_flight.give_back(proof)
         finally:
             if buffered_bytes:
@@ -91,11 +103,12 @@ class Proxy:
         routes = await self.routes(call, previous)
         passage, remaining, refusal = None, None, None
         for route in routes:
-            plan = await self._plan(call, parsed, route, previous)
             try:
-                hold = await self.holder.hold(call, plan)
+                plan = await self._plan(call, parsed, route, previous)
+                hold = await self.holder.hold(call, plan, is_fallback=passage is not None)
             except GatewayError as error:
-                if error.code != "model_not_allowed":
+                # If a fallback can't be had, the client hears of the failure that called for it.
+                if passage is None and error.code != "model_not_allowed":
                     raise
                 refusal = error
                 continue
@@ -175,6 +188,7 @@ class Proxy:
             await stored.remember(self.ledger, outcome.response_id, response)
 
         now = time.monotonic()
+        call.charged_nanos += nanos
         call.provider_seconds += passage.provider_seconds
         metrics.count_call(
             route.provider.name, route.model, passage.basis, nanos, tokens, passage.provider_seconds

@@ -28,6 +28,8 @@ from gateway.web import has_left
 
 # Counting releases the interpreter's lock for most of its time, but more threads would only crowd the loop.
 COUNTING_THREADS = 2
+# Calls that fit go ahead of those that wait, until the first has waited this share of busy_wait_seconds.
+OVERTAKING_SHARE = 1 / 3
 
 
 @dataclass(slots=True)
@@ -45,6 +47,7 @@ class Call:
     arrived: float = 0.0
     waited_seconds: float = 0.0
     provider_seconds: float = 0.0
+    charged_nanos: int = 0
 
 
 def spellings(route: Route, alias: str = "") -> list[str]:
@@ -71,7 +74,8 @@ class Holder:
         self.queues = Queues()
         self.waiting = FairShare(ledger.settings.max_waiting_calls, "waiting calls", "max_waiting_calls")
 
-    async def hold(self, call: Call, plan: Plan) -> CallHold:
+    async def hold(self, call: Call, plan: Plan, *, is_fallback: bool) -> CallHold:
+        """A fallback that doesn't fit calls no human: the first route may work again in a moment."""
         proof, settings = call.proof, self._ledger.settings
         known = self._callers.known(proof)
         fields = await self._task_fields(call, known.task_header)
@@ -82,8 +86,13 @@ class Holder:
         with contextlib.ExitStack() as queued:
             while True:
                 request = self._request(call, plan, call_id, fields, can_tighten)
-                if self.queues.by_account and known.account and not place:
-                    request["queued"] = self.queues.ahead_of(f"{known.account}/{fields.get('task', '')}")
+                request["is_fallback"] = is_fallback
+                if not place and self.queues.by_account:
+                    known.account = known.account or (await self._callers.authenticate(proof)).account
+                    path = f"{known.account}/{fields.get('task', '')}"
+                    request["queued"] = self.queues.ahead_of(
+                        path, settings.busy_wait_seconds * OVERTAKING_SHARE
+                    )
                 reply = await self._calls.hold(proof.tag, request)
                 if isinstance(reply, CallHold):
                     task = fields.get("task")
@@ -106,8 +115,10 @@ class Holder:
                             self.queues.join(reply["blocked_by"]["account"], reply["blocked_by"]["cap"])
                         )
                         deadline = deadline or time.monotonic() + settings.busy_wait_seconds
-                    left = deadline - time.monotonic()
-                    if left <= 0 or not await place.wait(left) or has_left(call.request):
+                    if time.monotonic() >= deadline:
+                        raise self._error(call, reply)
+                    await place.wait(deadline - time.monotonic())
+                    if has_left(call.request):
                         raise self._error(call, reply)
                 elif refused == "over_budget" and may_retry_wrap_up:
                     # The reserve opens once there is a handoff to report to, and now there is.
@@ -133,7 +144,12 @@ class Holder:
             "features": plan.open_ended,
             "base": (plan.base_nanos, plan.base_tokens, 1, 0, call.body_bytes),
             "steps": (plan.step_nanos, plan.step_tokens, 0, 1, 1),
-            "output": {"wanted": plan.wanted, "minimum": plan.minimum, "floor": settings.output_grant_floor},
+            "output": {
+                "wanted": plan.wanted,
+                "minimum": plan.minimum,
+                "maximum": plan.maximum,
+                "floor": settings.output_grant_floor,
+            },
             "client_limit": plan.client_limit is not None,
             "can_tighten": can_tighten,
             "lease_ms": int(settings.hold_lease_seconds * 1000),

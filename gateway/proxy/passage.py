@@ -19,6 +19,7 @@ from gateway.proxy.holder import Call
 from gateway.proxy.upstream import (
     NOT_SENT,
     Upstream,
+    account_fault,
     provider_fault,
     returned_headers,
     unreachable,
@@ -28,8 +29,19 @@ from gateway.settings import Settings
 
 # Below this much unsent data a write can't block, and needs no timer.
 WRITE_BUFFER_BYTES = 64 * 1024
+# A provider that has sent its stream's last event gets this long to close.
+AFTER_END_SECONDS = 1
 REQUEST_ID_CHARS_MAX = 200
 _NOT_SENT = Outcome("released", None, True, False, False, None, "")
+
+
+async def _last_words(content: aiohttp.StreamReader) -> bytes:
+    if content.is_eof():
+        return content.read_nowait()
+    try:
+        return await asyncio.wait_for(content.readany(), AFTER_END_SECONDS)
+    except TimeoutError:
+        return b""
 
 
 class Passage:
@@ -47,6 +59,7 @@ class Passage:
         self._settings = settings
         self._sent = self._abandoned = self._aborted = self._client_left = False
         self._received_bytes = 0
+        self._cut_by: str | None = None
         self._headers: CIMultiDict[str] = CIMultiDict()
         self._body = b""
         self._stream: web.StreamResponse | None = None
@@ -60,50 +73,45 @@ class Passage:
         try:
             async with asyncio.timeout(seconds) as deadline:
                 self._sent = True
-                async with await upstream.send(
-                    route, self._call.dialect.path, body, self._call.request
-                ) as answer:
-                    del body
+                answer = await upstream.send(route, self._call.dialect.path, body, self._call.request)
+                del body
+                async with answer:
                     self.status, self._headers = answer.status, returned_headers(answer)
-                    if answer.status == 200 and self._headers.get("Content-Type", "").lower().startswith(
-                        "text/event-stream"
-                    ):
-                        await self._relay_stream(answer)
-                    else:
-                        await self._read_whole(answer)
+                    is_stream = self._headers.get("Content-Type", "").lower().startswith("text/event-stream")
+                    await (self._relay_stream if is_stream and self.status == 200 else self._read_whole)(
+                        answer
+                    )
         except NOT_SENT as error:
             self._sent, self.error = False, unreachable(route, error)
         except TimeoutError:
             if deadline.expired() and seconds < self._settings.provider_timeout_seconds:
-                self._outran(describe("compute_ms", hold.time_slice_ms))
+                self._outran("time", describe("compute_ms", hold.time_slice_ms))
             else:
-                self._abandoned = True
-                self.error = GatewayError(
-                    "provider_timeout", f"The provider {route.provider.name} took too long."
-                )
+                self._abandon("provider_timeout", f"The provider {route.provider.name} took too long.")
         except (aiohttp.ClientError, OSError):
             pass  # The connection broke. The meter knows how far the answer got.
+        except BaseException:
+            self._abandoned = True
+            raise
         finally:
             self.provider_seconds = time.monotonic() - started
 
-    def _outran(self, slice_text: str) -> None:
-        self._abandoned = True
-        message = (
-            f"The call was cut when it had used the {slice_text} that {self.hold.account} could give it."
-        )
-        self.error = GatewayError("budget_slice_exceeded", message)
+    def _abandon(self, code: str, message: str) -> None:
+        self._abandoned, self.error = True, GatewayError(code, message)
+
+    def _outran(self, grant: str, amount: str) -> None:
+        self._cut_by = grant
+        message = f"The call was cut when it had used the {amount} that {self.hold.account} could give it."
+        self._abandon("budget_slice_exceeded", message)
 
     def _takes(self, chunk: bytes) -> bool:
         self._received_bytes += len(chunk)
         if self._received_bytes <= (self.hold.answer_bytes or BYTES_SLICE["wanted"]):
             return True
         if 0 < self.hold.answer_bytes < BYTES_SLICE["wanted"]:
-            self._outran(describe("bandwidth_bytes", self.hold.answer_bytes))
+            self._outran("bytes", describe("bandwidth_bytes", self.hold.answer_bytes))
         else:
-            self._abandoned = True
-            self.error = GatewayError(
-                "provider_error", f"The answer was cut at {BYTES_SLICE['wanted']:,} bytes."
-            )
+            self._abandon("provider_error", f"The answer was cut at {BYTES_SLICE['wanted']:,} bytes.")
         return False
 
     async def _read_whole(self, answer: aiohttp.ClientResponse) -> None:
@@ -130,7 +138,9 @@ class Passage:
             await self._stream.prepare(self._call.request)
         except ConnectionError:
             self._client_left = True
-        while (chunk := await content.readany()) and self._takes(chunk):
+        while (chunk := await (_last_words(content) if meter.ended else content.readany())) and self._takes(
+            chunk
+        ):
             if relayed := meter.feed(chunk):
                 await self._write(relayed)
             if meter.fault:
@@ -189,8 +199,8 @@ class Passage:
         if request_id := self._headers.get("x-request-id") or self._headers.get("request-id"):
             entry["request_id"] = request_id[:REQUEST_ID_CHARS_MAX]
         request: dict[str, Any] = {"entry": entry}
-        if outcome.truncated or self._abandoned:
-            request |= {"cut_short": True, "handoff_id": new_id("handoff", hold.tag)}
+        if cut_by := self._cut_by or (outcome.truncated and "output"):
+            request |= {"cut_by": cut_by, "handoff_id": new_id("handoff", hold.tag)}
         if hold.wraps_up and outcome.text:
             request["note"] = outcome.text
         return request
@@ -226,10 +236,12 @@ class Passage:
         if self._stream is not None:
             if error and outcome.failed and not outcome.reported:
                 body += self._call.dialect.error_event(error)
+            elif outcome.reported and (fault := account_fault(route, self.status, body)):
+                body = self._call.dialect.error_event(fault)
             await self._write(body, last=True)
             return self._stream
         headers = self._answer_headers(remaining_nanos)
-        headers["x-farebox-cost"] = format_credits(self.charged[0])
+        headers["x-farebox-cost"] = format_credits(self._call.charged_nanos)
         if self.basis == "hold":
             headers["x-should-retry"] = "false"
         if error:

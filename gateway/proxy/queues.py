@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -14,8 +15,8 @@ POLLS_PER_SECOND_MAX = 1000
 @dataclass(slots=True)
 class _Queue:
     cap: str
-    # A dict keeps order, and lets any one leave at once.
-    turns: dict[asyncio.Event, None] = field(default_factory=dict)
+    # When each call came. A dict keeps their order, and lets any one leave at once.
+    turns: dict[asyncio.Event, float] = field(default_factory=dict)
 
     def wake_first(self) -> None:
         next(iter(self.turns)).set()
@@ -31,10 +32,14 @@ class Queues:
     def __init__(self) -> None:
         self.by_account: dict[str, _Queue] = {}
 
-    def ahead_of(self, path: str) -> dict[str, str]:
-        """The accounts on a path that calls are waiting on, each with its cap."""
+    def ahead_of(self, path: str, seconds: float) -> dict[str, str]:
+        """The accounts on a path that a call has waited on for that long, each with its cap."""
+        came_before = time.monotonic() - seconds
+        queues = ((above, self.by_account.get(above)) for above in _with_ancestors(path))
         return {
-            above: self.by_account[above].cap for above in _with_ancestors(path) if above in self.by_account
+            above: queue.cap
+            for above, queue in queues
+            if queue and next(iter(queue.turns.values())) <= came_before
         }
 
     def wake(self, path: str) -> None:
@@ -45,7 +50,7 @@ class Queues:
     @contextlib.contextmanager
     def join(self, account: str, cap: str) -> Iterator["Place"]:
         queue, turn = self.by_account.setdefault(account, _Queue(cap)), asyncio.Event()
-        queue.turns[turn] = None
+        queue.turns[turn] = time.monotonic()
         try:
             yield Place(self, queue, turn, account)
         finally:
@@ -64,15 +69,14 @@ class Place:
     _turn: asyncio.Event
     account: str
 
-    async def wait(self, seconds: float) -> bool:
-        """Waits for a chance to try again. False if the time ran out before this call's turn came."""
+    async def wait(self, seconds: float) -> None:
+        """Waits for a chance to try again: this call's turn, or the end of its time."""
         if self._is_first():
             seconds = min(seconds, max(POLL_SECONDS, len(self._queues.by_account) / POLLS_PER_SECOND_MAX))
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._turn.wait()
         self._turn.clear()
-        return self._is_first()
 
     def _is_first(self) -> bool:
         return next(iter(self._queue.turns)) is self._turn

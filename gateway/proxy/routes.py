@@ -102,6 +102,7 @@ def add_routes(app: web.Application, proxy: Proxy) -> None:
     def add(method: str, path: str, handler: Any, *arguments: Any) -> None:
         app.router.add_route(method, "/v1" + path, functools.partial(handler, *arguments))
 
+    app.on_shutdown.append(proxy.cut_off)
     for dialect in DIALECTS.values():
         add("POST", dialect.path, proxy.handle, dialect)
         if dialect.count_path:

@@ -2,11 +2,9 @@
 
 import asyncio
 import hashlib
-import ssl
 import time
 import urllib.request
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import aiohttp
@@ -15,6 +13,7 @@ from cachetools import LRUCache
 from multidict import CIMultiDict
 from yarl import URL
 
+from gateway import simulated
 from gateway.errors import GatewayError
 from gateway.pricing.routes import Route
 
@@ -29,7 +28,13 @@ FAILURES_TO_SKIP = 3
 SKIP_SECONDS = 30
 REMEMBERED_MAX = 4_096
 # These never reached the provider.
-NOT_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
+NOT_SENT = (
+    aiohttp.ClientConnectorError,
+    aiohttp.ConnectionTimeoutError,
+    aiohttp.ClientHttpProxyError,
+    aiohttp.InvalidURL,
+    aiohttp.NonHttpUrlClientError,
+)
 
 # Anything else stays behind: a client's organisation or project header would move the bill.
 _FORWARDED = frozenset(
@@ -59,28 +64,33 @@ _ACCOUNT_FAULTS = (
 )
 
 
+def _only(names: frozenset[str], headers: Mapping[str, str]) -> CIMultiDict[str]:
+    return CIMultiDict([pair for pair in headers.items() if pair[0].lower() in names and pair[1].isascii()])
+
+
 def returned_headers(answer: aiohttp.ClientResponse) -> CIMultiDict[str]:
-    return CIMultiDict(
-        [
-            header
-            for header in answer.headers.items()
-            if header[0].lower() in _RETURNED and header[1].isascii()
-        ]
+    return _only(_RETURNED, answer.headers)
+
+
+def account_fault(route: Route, status: int, error: bytes) -> GatewayError | None:
+    """If a provider's error is about the gateway's own credentials or credit, what is said in its place."""
+    provider = route.provider
+    # OpenRouter's 403 is about the prompt.
+    denied = status in (401, 402) or (status == 403 and provider.kind != "openrouter")
+    if not denied and not any(sign in error for sign in _ACCOUNT_FAULTS):
+        return None
+    message = (
+        f"The provider {provider.name} refused the gateway's own credentials or credit. "
+        "Your key and budget are not at fault: tell whoever runs the gateway."
     )
+    return GatewayError("provider_account_error", message, headers={"x-should-retry": "false"})
 
 
 def provider_fault(route: Route, answer: aiohttp.ClientResponse, body: bytes) -> GatewayError | None:
     """For an error status: the gateway's own error, where the provider's isn't fit to pass on."""
     provider, status = route.provider, answer.status
-    # OpenRouter's 403 is about the prompt.
-    denied = status in (401, 402) or (status == 403 and provider.kind != "openrouter")
-    if denied or (status in (400, 429) and any(sign in body for sign in _ACCOUNT_FAULTS)):
-        message = (
-            f"The provider {provider.name} refused the gateway's own credentials or credit (status "
-            f"{status}). "
-            "Your key and budget are not at fault: tell whoever runs the gateway."
-        )
-        return GatewayError("provider_account_error", message, headers={"x-should-retry": "false"})
+    if fault := account_fault(route, status, body):
+        return fault
     if status < 400 or body.lstrip()[:1] == b"<":
         retry = {"Retry-After": answer.headers["Retry-After"]} if "Retry-After" in answer.headers else None
         message = (
@@ -112,7 +122,6 @@ class Upstream:
             timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=silence_seconds),
         )
         self._targets: dict[tuple[Route, str], tuple[URL, dict[str, Any]]] = {}
-        self._trust: dict[Path, ssl.SSLContext] = {}
         self._failures: dict[str, tuple[int, float]] = {}
         # A refused agent often sends the same request again.
         self._counts: LRUCache[bytes, bytes] = LRUCache(REMEMBERED_MAX)
@@ -121,11 +130,11 @@ class Upstream:
         await self._session.close()
 
     def forget_routes(self) -> None:
-        for remembered in (self._targets, self._trust, self._failures):
+        for remembered in (self._targets, self._failures):
             remembered.clear()
 
     def _target(self, route: Route, path: str) -> tuple[URL, dict[str, Any]]:
-        url, ca_file = URL(route.url(path)), route.provider.ca_file
+        url = URL(route.url(path))
         options: dict[str, Any] = {"allow_redirects": False}
         # Read once here: aiohttp's trust_env would do it, in a thread, for every call.
         proxies = urllib.request.getproxies()
@@ -133,13 +142,11 @@ class Upstream:
         if (
             proxy
             and not urllib.request.proxy_bypass(url.host_port_subcomponent or "")
-            and route.provider.name != "simulated"
+            and route.provider.name != simulated.NAME
         ):
             options["proxy"] = proxy if "://" in proxy else f"http://{proxy}"
-        if ca_file:
-            options["ssl"] = self._trust[ca_file] = self._trust.get(ca_file) or ssl.create_default_context(
-                cafile=ca_file
-            )
+        if route.provider.trust:
+            options["ssl"] = route.provider.trust
         if len(self._targets) >= REMEMBERED_MAX:
             self._targets.clear()
         self._targets[route, path] = url, options
@@ -155,13 +162,7 @@ class Upstream:
         query: Mapping[str, str] | None = None,
     ) -> aiohttp.ClientResponse:
         url, options = self._targets.get((route, path)) or self._target(route, path)
-        headers = CIMultiDict(
-            [
-                header
-                for header in client.headers.items()
-                if header[0].lower() in _FORWARDED and header[1].isascii()
-            ]
-        )
+        headers = _only(_FORWARDED, client.headers)
         headers.update(route.provider.headers)
         headers["Content-Type"] = "application/json"
         if path.startswith("/messages"):

@@ -301,3 +301,38 @@ def test_a_dead_replicas_call_is_charged_its_hold_and_a_late_settlement_returns_
             response.read()
             assert (settled(key), key.call_of(response)["basis"]) == (provider.bill_nanos, "usage")
     assert other.admin.get("/api/audit")["ok"]
+
+
+def test_the_gateways_own_account_trouble_inside_a_stream_is_named_as_that(key, provider):
+    provider.stream(b'data: {"error": {"code": "insufficient_quota", "message": "Check your plan"}}\n\n')
+    with pytest.raises(openai.APIError) as failed:
+        list(sdk(key).chat.completions.create(**STREAMED))
+    assert failed.value.code == "provider_account_error"
+
+
+def test_a_stream_ends_at_its_last_event_though_the_provider_stays_connected(key, provider, settled):
+    async def handler(request, seen):
+        response = web.StreamResponse(headers=SSE)
+        await response.prepare(request)
+        await response.write(TEXT + FINISH + USAGE + DONE)
+        await asyncio.sleep(600)
+
+    provider.script(handler)
+    assert key.chat(stream=True).content == TEXT + FINISH + DONE
+    assert settled(key) == COST
+
+
+@pytest.mark.parametrize("client_stays", [True, False])
+def test_a_stream_that_outlives_the_grace_period_is_charged_its_hold(
+    start_farebox, provider, settled, client_stays
+):
+    stopping, other = (start_farebox(provider.config(), FAREBOX_SHUTDOWN_GRACE_SECONDS=0.2) for _ in range(2))
+    key, body = other.admin.open("acme"), STREAMED | {"metadata": {"tokens": 2_000, "pace": 0.1}}
+    with stopping.http.stream(
+        "POST", f"{stopping.url}/v1/chat/completions", json=body, headers=key.headers
+    ) as response:
+        if not client_stays:
+            response.close()
+        assert stopping.stop() == 0
+    assert (key.call_of(response)["status"], key.call_of(response)["basis"]) == ("settled", "hold")
+    assert settled(key) > provider.bill_nanos

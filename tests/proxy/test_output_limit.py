@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -162,3 +163,45 @@ def test_the_providers_own_count_is_asked_for_once(start_farebox, provider):
     provider.answer(message)
     assert [key.request("POST", "/v1/messages", body).status_code for _ in range(3)] == [200, 402, 402]
     assert [seen.path for seen in provider.seen] == ["/v1/messages/count_tokens", "/v1/messages"]
+
+
+def test_a_call_that_fits_goes_ahead_of_a_waiting_one_until_that_has_waited_long(start_farebox, provider):
+    farebox = start_farebox(provider.config(), FAREBOX_BUSY_WAIT_SECONDS=15)
+    key = farebox.admin.open("acme", caps={"credits": "0.15"}, output_limit="strict")
+    release = blocked_answer(provider)
+
+    def small_call_waits():
+        small = pool.submit(farebox.admin.key("acme").chat, max_tokens=5)
+        calls.append(small)
+        eventually(lambda: small.done() or waiting_calls(farebox) == 2)
+        return not small.done()
+
+    with ThreadPoolExecutor(3) as pool:
+        calls = [pool.submit(key.chat, max_tokens=60_000)]
+        eventually(lambda: provider.seen)
+        calls.append(pool.submit(key.chat, max_tokens=60_000))
+        eventually(lambda: waiting_calls(farebox) == 1)
+        assert not small_call_waits()
+        eventually(lambda: time.sleep(0.5) or small_call_waits())
+        release.set()
+        assert {call.result().status_code for call in calls} == {200}
+
+
+def test_no_more_than_the_models_maximum_is_held_for_a_limit_that_the_gateway_sets(admin, root, provider):
+    key = admin.open(root, caps={"credits": "1"})
+    assert key.call_of(key.chat(max_tokens=2**31 - 1))["held"]["tokens"] < 65_000
+    assert provider.seen[0].limit == 64_000
+
+
+@pytest.mark.parametrize("caps", [{"compute_ms": 300_000}, {"bandwidth_bytes": 5_000_000}])
+def test_an_answer_that_reaches_the_clients_own_limit_calls_nobody(admin, root, caps):
+    key = admin.open(root, caps=caps)
+    assert key.chat(max_tokens=5).json()["choices"][0]["finish_reason"] == "length"
+    assert key.get("/api/handoffs")["data"] == []
+
+
+def test_a_limit_that_the_next_minute_fits_is_not_lowered(admin, root, provider):
+    key = admin.open(root, caps={"tokens/minute": 2_000})
+    statuses = [key.chat(max_tokens=1_000, metadata={"tokens": 1_000}).status_code for _ in range(3)]
+    assert 429 in statuses
+    assert {seen.limit for seen in provider.seen} == {1_000}

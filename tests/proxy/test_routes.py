@@ -19,6 +19,7 @@ def _gateway(tmp_path_factory, redis_server, _shared_provider):
     config = provider.config() + provider.config("backup")
     config += provider.config("dead").replace(str(provider.port), str(free_port()))
     config += provider.config_as("openai") + provider.config_as("anthropic")
+    config += '[models.dear]\nroutes = ["sim/m", "anthropic/claude-opus-5"]\n'
     config += provider.config("flaky") + '[models.flaky]\nroutes = ["flaky/m", "backup/m"]\n'
     config += '[models.fast]\nroutes = ["sim/m", "backup/m"]\n[models.far]\nroutes = ["dead/m", "backup/m"]\n'
     with contextlib.closing(
@@ -184,3 +185,28 @@ def test_a_private_ca_a_key_file_and_the_proxy_variables(start_farebox, provider
         assert key.chat(model="untrusted/m").json()["error"]["code"] == "provider_unreachable"
         assert key.chat(model="proxied/m").status_code == 200
         assert provider.seen[0].headers["host"] == behind
+
+
+def test_a_fallback_that_the_budget_cannot_cover_calls_nobody(admin, root, provider):
+    key = admin.open(root, caps={"credits": "0.002"})
+    provider.answer(FAILURE, 429)
+    assert key.chat(model="dear").json() == FAILURE
+    assert key.get("/api/handoffs")["data"] == []
+
+
+def test_the_cost_header_counts_every_route_that_was_charged(key, provider, settled):
+    provider.answer(FAILURE, 504)
+    assert nanos(key.chat(model="fast").headers["x-farebox-cost"]) == settled(key) > provider.bill_nanos
+
+
+def test_a_response_that_is_not_stored_is_not_remembered(key, provider, root):
+    provider.answer(response(f"resp_{root}", 20))
+    respond(key, store=False)
+    assert key.request("GET", f"/v1/responses/resp_{root}").status_code == 404
+
+
+def test_a_mistyped_proxy_costs_nothing(start_farebox, provider, settled):
+    key = start_farebox(provider.config(), http_proxy="http://127.0.0.1:99999", no_proxy="").admin.open(
+        "acme"
+    )
+    assert (key.chat().json()["error"]["code"], settled(key)) == ("provider_unreachable", 0)

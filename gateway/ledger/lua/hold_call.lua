@@ -1,9 +1,10 @@
 -- Authenticate a model call, make its task if need be, choose its output limit and hold the most it can cost.
--- Request  id, handoff_id, proof, provider, model, models, features, base, steps, output {wanted, minimum, floor},
---          client_limit, can_tighten, lease_ms; and if they apply task, task_header, task_budget, task_kind,
---          run_id, wrap_up, continues, queued
+-- Request  id, handoff_id, proof, provider, model, models, features, base, steps, output {wanted, minimum, maximum,
+--          floor}, client_limit, can_tighten, lease_ms; and if they apply task, task_header, task_budget, task_kind,
+--          run_id, wrap_up, continues, queued, is_fallback
 -- Returns  the grant | bad_key | task_header | too_deep | quota | account_paused | account_closed | foreign_response
---          | model_not_allowed | open_ended | tighten | busy | rate_limited | never_fits | over_budget | released
+--          | model_not_allowed | open_ended | tighten | busy | rate_limited | never_fits | over_budget
+--          | fallback_short | released
 -- Needs free memory: when Redis is full, calls stop here while their settlements still land.
 -- #include keys
 -- #include models
@@ -12,6 +13,7 @@
 
 -- A call is granted a quantity of each of three things: output tokens, time and answer bytes.
 local OUTPUT, TIME, BYTES = 1, 2, 3
+local GRANT_NAMES = { "output", "time", "bytes" }
 local GRANT_OF = { OUTPUT, OUTPUT, OUTPUT, TIME, BYTES }
 
 local function lists_feature(allowed, feature)
@@ -56,8 +58,8 @@ local function affordable(available, base, step)
   return step > 0 and math.floor((available - base) / step) or math.huge
 end
 
--- The output-limit rule, for each of the three grants. Returns the grants and the limit that gave all
--- it had, if one did; or nil, "short" or "busy", and the limit in the way.
+-- The output-limit rule, for each of the three grants. Returns the grants and, for each that was cut to
+-- what was left, the limit that gave all it had; or nil, "short" or "busy", and the limit in the way.
 local function choose_grants(limits, asks, base, steps)
   local now, later, tightest = {}, {}, {}
   local short
@@ -77,14 +79,15 @@ local function choose_grants(limits, asks, base, steps)
   end
   if short then return nil, "short", short end
   -- Time and bytes that nothing limits are metered, but not held.
-  local grants, drained = { asks[OUTPUT].wanted, 0, 0 }, nil
+  local grants, drained = { asks[OUTPUT].wanted, 0, 0 }, {}
   for grant = OUTPUT, BYTES do
     local ask, free = asks[grant], now[grant]
     if free then
       local share = math.min(ask.wanted, math.max(math.floor(free / 2), ask.floor, ask.minimum))
+      if share < ask.wanted or share > free then share = math.min(share, math.max(ask.maximum or share, ask.minimum)) end
       if share > free then
         if later[grant] > free then return nil, "busy", tightest[grant] end
-        share, drained = free, drained or tightest[grant]
+        share, drained[grant] = free, tightest[grant]
       end
       grants[grant] = share
     end
@@ -130,15 +133,21 @@ return serve(function(request)
   if not grants and verdict == "short" then
     local r = limit.r
     local least = asks[GRANT_OF[r]].minimum * steps[r]
-    -- Counting the prompt is worth its time only if a shorter prompt could fit.
-    local could_fit = least < limit.room or limit.window == MINUTE
+    -- Counting is worth its time only if a shorter prompt could fit, perhaps at half the long-context rates.
+    local could_fit = least / 2 < limit.room or limit.window == MINUTE
     if request.can_tighten and r <= TOKENS and could_fit then return { refused = "tighten" } end
+    if request.is_fallback then return { refused = "fallback_short" } end
     return refuse_at(chain, limit, math.min(AMOUNT_MAX, base[r] + least), request)
   end
-  limit = limit or verdict
+  limit = limit or verdict[OUTPUT]
   if limit and request.can_tighten and limit.r <= TOKENS then return { refused = "tighten" } end
   if not grants then return busy_at(chain, limit) end
-  -- First come, first served: this replica has earlier calls waiting on the accounts in `queued`.
+  -- Better the next minute than an answer cut short, if a whole minute fits what the client asked for.
+  if limit and limit.window == MINUTE and request.client_limit then
+    local needed = base[limit.r] + output.wanted * steps[limit.r]
+    if needed <= limit.ceiling then return refuse_at(chain, limit, needed, request) end
+  end
+  -- First come, first served: calls of this replica have long been waiting on the accounts in `queued`.
   if request.queued then
     for _, waited_on in ipairs(limits) do
       if request.queued[chain[waited_on.depth].path] == waited_on.name then return busy_at(chain, waited_on) end
@@ -154,8 +163,13 @@ return serve(function(request)
   -- No refusals below: Redis keeps the writes of a script that stops halfway.
   local hold = {
     id = request.id, key = key.id, held = held, grants = grants, provider = request.provider, model = request.model,
-    drained = limit and limit.window ~= MINUTE and { depth = limit.depth, name = limit.name, run_id = request.run_id } or nil,
   }
+  for grant, drained in pairs(verdict) do
+    if drained.window ~= MINUTE then
+      hold.drained = hold.drained or { run_id = request.run_id }
+      hold.drained[GRANT_NAMES[grant]] = { depth = drained.depth, name = drained.name }
+    end
+  end
   if handoff then
     hold.wraps_up, hold.took_reserve = handoff.id, wrapping_up or nil
     handoff.wrapped_up = true

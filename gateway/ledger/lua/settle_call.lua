@@ -1,7 +1,7 @@
 -- End a model call's hold: charge what it used and return the rest. A repeat changes nothing. A call whose
 -- lease had expired is corrected, once. A hold that has not arrived is barred from arriving later.
--- Request  id, entry {basis, charged, model, usage, rates, request_id}; and if they apply cut_short with
---          handoff_id, note
+-- Request  id, entry {basis, charged, model, usage, rates, request_id}; and if they apply cut_by (the
+--          grant that ran out) with handoff_id, note
 -- Returns  {charged, remaining}
 -- #include holds
 -- Far longer than a command can be under way.
@@ -16,8 +16,9 @@ local function after_call(hold, chain, request)
     add_note(handoff, { by = hold.key, account = hold.account, text = request.note, wrap_up = true })
   end
   -- An answer cut short after it was granted all that was left is the budget's end, as much as a 402 is.
-  if request.cut_short and hold.drained and not hold.wraps_up and not closed_on(chain) then
-    local limit = limit_of(chain, hold.drained.depth, hold.drained.name)
+  local drained = request.cut_by and hold.drained and hold.drained[request.cut_by]
+  if drained and not hold.wraps_up and not closed_on(chain) then
+    local limit = limit_of(chain, drained.depth, drained.name)
     if limit and limit.room < hold.held[limit.r] then
       hand_off(chain, limit, hold.held[limit.r], { handoff_id = request.handoff_id, run_id = hold.drained.run_id })
     end
