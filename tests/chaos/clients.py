@@ -35,6 +35,8 @@ class Clients:
         self.roots, self.done_tasks, self.filled_lots = [], set(), {}
         # Accounts whose cap has refused a call.
         self.blocked = set()
+        # Refusals that only a lost write explains.
+        self.surprises = []
 
     async def run(self):
         async with asyncio.TaskGroup() as group:
@@ -120,8 +122,10 @@ class Clients:
                 turns[team, seat] += 1
                 outcome = {"account": path, "outcome": "done"}
                 status, answer = await self._insist(random, "/api/outcomes", company.secret, outcome)
-                assert status == 200, answer
-                self.done_tasks.add(path)
+                if status == 200:
+                    self.done_tasks.add(path)
+                else:
+                    self.surprises.append(answer["error"]["message"])
 
     async def _open_market(self, group):
         random = randomness.Random(f"{self._seed} market")

@@ -113,7 +113,7 @@ def check_money(accounts, bills):
 def _check(world, clients):
     admin, bills = world.gateways[0].admin, world.provider.bills
     accounts = _settled_accounts(world)
-    problems = check_money(accounts, bills)
+    problems = check_money(accounts, bills) + clients.surprises
 
     audit = admin.get("/api/audit")
     problems += [f"audit: {problem}" for problem in audit["problems"]]
