@@ -86,6 +86,8 @@ async def _serve(config: Path | None, flags: dict[str, object], written: Setting
         loop.add_signal_handler(number, starting.cancel)
     async with contextlib.AsyncExitStack() as stack:
         stack.enter_context(_claim(data))
+        # A killed server's address may be someone else's by now, and commands would send the token there.
+        data.url.unlink(missing_ok=True)
         listener = stack.enter_context(_listen(written))
         chosen = {
             "port": listener.getsockname()[1],

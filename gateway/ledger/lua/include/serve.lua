@@ -32,7 +32,8 @@ local function roll_windows(calendar)
 end
 
 local function answer(operation, request)
-  if not tree and request.found then
+  -- A tree that is being restored has keys but no record yet, and must not be founded over them.
+  if not tree and request.found and redis.call("EXISTS", PREFIX .. "restoring") == 0 then
     tree = {
       root = request.found.root, timezone = request.found.timezone,
       starts = { 0, 0, 0, 0, 0, 0 }, ends = { 0, 0, 0, 0, 0, 0 }, owned = { 0, 0, 0, 0, 0, 0 },
