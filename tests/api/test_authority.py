@@ -190,6 +190,7 @@ TABLE = [
     ("GET /v1/responses/{id}", "{response}", {}, KEY_IN_SUBTREE),
     ("GET /v1/responses/{id}/input_items", "{response}", {}, KEY_IN_SUBTREE),
     ("DELETE /v1/responses/{id}", "{response}", {}, KEY_IN_SUBTREE),
+    ("POST /v1/responses/{id}/cancel", "{response}", {}, KEY_IN_SUBTREE),
     ("GET /v1/models", "", {}, ANY_KEY),
     ("GET /v1/models/{name}", "sim/m", {}, ANY_KEY),
     ("* /v1/{rest}", "files", {}, (404,) * len(CREDENTIALS)),
