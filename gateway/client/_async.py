@@ -25,7 +25,8 @@ class AsyncFarebox(Connection):
         retries: int = RETRIES,
     ) -> None:
         self._wire = Wire.configured(url, key, timeout, retries)
-        self._http = httpx2.AsyncClient(timeout=self._wire.timeouts)
+        direct = httpx2.AsyncHTTPTransport() if self._wire.is_local else None
+        self._http = httpx2.AsyncClient(timeout=self._wire.timeouts, transport=direct)
 
     async def request(
         self,

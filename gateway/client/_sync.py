@@ -29,7 +29,9 @@ class Farebox(Connection):
         retries: int = RETRIES,
     ) -> None:
         self._wire = Wire.configured(url, key, timeout, retries)
-        self._http = httpx2.Client(timeout=self._wire.timeouts)
+        # A transport of its own turns the proxy variables off, and leaves SSL_CERT_FILE in force.
+        direct = httpx2.HTTPTransport() if self._wire.is_local else None
+        self._http = httpx2.Client(timeout=self._wire.timeouts, transport=direct)
 
     def request(
         self,

@@ -1,5 +1,6 @@
 """One request to the gateway: its address and key, when it is safe to send again, and how it fails."""
 
+import ipaddress
 import json as jsonlib
 import os
 import random
@@ -84,6 +85,16 @@ class Wire:
                 0, "invalid_api_key", "The key has a character that no key has. Copy it again."
             )
         return Wire(_base_url(_setting(url, "FAREBOX_URL") or DEFAULT_URL), key, timeout_seconds, retries)
+
+    @property
+    def is_local(self) -> bool:
+        """Whether the gateway is on this machine. A proxy could not reach it, and would be handed the key."""
+        host = httpx2.URL(self.url).host
+        try:
+            address = ipaddress.ip_address(host)
+        except ValueError:
+            return host == "localhost"
+        return address.is_loopback or address.is_unspecified
 
     @property
     def timeouts(self) -> httpx2.Timeout:

@@ -69,6 +69,30 @@ async def test_an_unreachable_server_says_what_to_do():
     assert url in str(error)
 
 
+@pytest.fixture
+def proxy(provider, monkeypatch):
+    """A server that the environment names as its proxy, and that records what reaches it."""
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{provider.port}")
+    return provider
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+async def test_a_local_key_is_not_handed_to_a_proxy(farebox, agent, proxy, host):
+    url = farebox.url.replace("127.0.0.1", host)
+    with Farebox(url, agent.secret) as client:
+        assert client.request("GET", "/api/me")["path"] == agent.path
+    async with AsyncFarebox(url, agent.secret) as client:
+        assert (await client.request("GET", "/api/me"))["path"] == agent.path
+    assert not proxy.seen
+
+
+def test_a_remote_gateway_is_reached_through_the_proxy(proxy):
+    proxy.answer({"role": "agent"})
+    assert Farebox("http://farebox.invalid", "key").request("GET", "/api/me") == {"role": "agent"}
+
+
 def test_another_server_at_the_address_is_named(provider):
     for status in (200, 404):
         provider.answer(b"<html>", status, "text/html")
