@@ -12,9 +12,9 @@ from gateway.books.archive import Archiver
 from gateway.books.pins import pinned
 from gateway.books.reports import Period, spend_groups, task_groups
 from gateway.errors import GatewayError
-from gateway.exchange import orders
+from gateway.exchange import orders, results
 from gateway.ledger import holdings, holds, journal, keys
-from gateway.ledger.authority import ADMIN
+from gateway.ledger.authority import ADMIN, Actor
 from gateway.ledger.names import tag_of
 from tests.support.books import dump, read_archive
 from tests.support.every_kind import fill
@@ -210,6 +210,39 @@ async def test_a_retired_account_leaves_no_trace_in_the_store(books, redis_serve
     await books.open(gone)
     await books.call(gone)
     assert await books.problems() == []
+
+
+async def test_an_account_at_a_retired_path_has_none_of_its_purchases(books):
+    ledger, buyer = books.ledger, Actor("key", "agent", "acme/buyer")
+    for path in ("acme", "acme/author", buyer.account):
+        await books.open(path, balances={"credits": 100})
+    terms = {"title": "A map", "content": "X", "is_json": False, "price": 10}
+    offers = [await results.offer(ledger, ADMIN, "acme/author", **terms) for _ in range(2)]
+    old, new = (offer["result"]["id"] for offer in offers)
+    await results.buy(ledger, buyer, old, None, None)
+    await books.close(buyer.account)
+    await books.archiver.round()
+    await books.wait("acme", 1)
+
+    await books.open(buyer.account, balances={"credits": 100})
+    assert "content" not in await results.read(ledger, buyer, old)
+    assert (await results.buy(ledger, buyer, new, None, None))["content"] == "X"
+    assert "content" not in await results.read(ledger, buyer, old)
+    assert [(await results.buy(ledger, buyer, old, None, None))["paid"] for _ in range(2)] == [10, 0]
+    assert await books.problems() == []
+
+
+async def test_the_author_of_an_empty_result_stays_until_it_is_withdrawn(books):
+    await books.open("acme/author")
+    terms = {"title": "Nothing", "content": "", "is_json": False, "price": 0}
+    id = (await results.offer(books.ledger, ADMIN, "acme/author", **terms))["result"]["id"]
+    await books.close("acme/author")
+    await books.archiver.round()
+    assert (await results.buy(books.ledger, ADMIN, id, "acme", None))["readable"]
+    await results.delete(books.ledger, ADMIN, id)
+    await books.wait("acme", HOUR)
+    await books.archiver.round()
+    assert await paths(books) == {"acme"}
 
 
 async def test_only_accounts_that_are_closed_long_enough_and_empty_retire(books):

@@ -4,6 +4,7 @@
 -- Returns  {result, paid} | no_result | no_account | price_above_max | own_result | no_balance | may_not_buy
 --          | account_paused | account_closed | busy | rate_limited | never_fits | over_budget
 -- #include holds
+-- #include buyers
 local function credits_owner(chain)
   local owners = owners_on(chain)
   return owners and owners[CREDITS] > 0 and chain_of(chain[owners[CREDITS]].path) or nil
@@ -34,7 +35,7 @@ return serve(function(request)
   if not result then return { refused = "no_result" } end
   if not chain then return no_account(request.account) end
   if result.account == request.account then return { refused = "own_result" } end
-  if read("buyers:" .. result.id, request.account) then return { result = result, paid = 0 } end
+  if has_bought(chain[#chain], result) then return { result = result, paid = 0 } end
   if request.max_price and result.price > request.max_price then return { refused = "price_above_max", price = result.price } end
   local author = chain_of(result.account)
   local payer, payee = credits_owner(chain), credits_owner(author)
@@ -58,7 +59,7 @@ return serve(function(request)
   post_entry(entry, chain, author)
   result.sales = result.sales + 1
   save("results", result.id, result)
-  save("buyers:" .. result.id, request.account, entry.seq)
+  add_buyer(chain[#chain], result, entry)
   after_charge(chain, request.by)
   after_charge(author, request.by)
   return { result = result, paid = result.price }

@@ -8,7 +8,8 @@ return serve(function(request)
   if not chain then return no_account(result.account) end
   local owners = owners_on(chain)
   if result.price > 0 and not (owners and owners[CREDITS] > 0) then return short_of(chain[#chain], "credits", 0) end
-  result.bytes, result.created, result.sales = #request.content, NOW, 0
+  -- An account that occupies no storage can retire, so even an empty result takes a byte.
+  result.bytes, result.created, result.sales = math.max(1, #request.content), NOW, 0
   local refusal = over_quota("results", redis.call("ZCARD", PREFIX .. "result_index"))
     or refuse_storage(chain, result.bytes, nil, request)
   if refusal then return refusal end

@@ -1,13 +1,13 @@
 -- Describe the named results, and whether `account` (or a key at `top`) may read each.
 -- Request  ids, account, top, with_content
 -- Returns  {results [{result, readable, content}]}
--- #include chain
+-- #include buyers
 return serve(function(request)
   local found = {}
   for _, id in ipairs(request.ids) do
     local result = read("results", id)
     if result then
-      local readable = covers(request.top, result.account) or read("buyers:" .. id, request.account) ~= nil
+      local readable = covers(request.top, result.account) or has_bought(account_at(request.account), result)
       found[#found + 1] = {
         result = result, readable = readable, content = readable and request.with_content and read("contents", id) or nil,
       }
