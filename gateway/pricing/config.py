@@ -18,14 +18,11 @@ from pydantic import (
 
 from gateway.amounts import parse_decimal
 from gateway.errors import quoted
+from gateway.fields import Word
 
 # Far above any model, and low enough that a mistyped figure is caught.
 TOKENS_MAX = 1_000_000_000
 PRICE_MAX = 1_000_000
-
-
-def _word(value: object) -> object:
-    return value.strip().lower() if isinstance(value, str) else value
 
 
 def _share(value: object) -> Decimal:
@@ -36,7 +33,6 @@ def _share(value: object) -> Decimal:
     return share
 
 
-_Word = BeforeValidator(_word)
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Price = Annotated[Decimal, BeforeValidator(parse_decimal), Field(le=PRICE_MAX)]
 Tokens = Annotated[int, Field(ge=0, le=TOKENS_MAX)]
@@ -66,22 +62,22 @@ class _Section(BaseModel):
 class ProviderConfig(_Section):
     """`[providers.NAME]`. What is left out comes from the provider's kind."""
 
-    kind: Annotated[KindName, _Word]
+    kind: Annotated[KindName, Word]
     base_url: Text | None = None
     api_key_env: Text | None = None
     api_key_file: Path | None = None
     ca_file: Path | None = None
-    on_disconnect: Annotated[Literal["drain", "abort"], _Word] = "drain"
+    on_disconnect: Annotated[Literal["drain", "abort"], Word] = "drain"
     discount: Annotated[Decimal, BeforeValidator(_share)] = Decimal(0)
     deployments: dict[Text, Text] = Field(default_factory=dict)
     api_version: Text | None = None
-    apis: list[Annotated[ApiName, _Word]] | None = None
-    limit_field: Annotated[LimitField, _Word] | None = None
+    apis: list[Annotated[ApiName, Word]] | None = None
+    limit_field: Annotated[LimitField, Word] | None = None
     stream_usage: bool | None = None
     hidden_prompt_tokens: Tokens | None = None
-    catalogue: Annotated[Text, _Word] | None = None
-    service_tier: Annotated[Text, _Word] | None = None
-    inference_geo: Annotated[Text, _Word] | None = None
+    catalogue: Annotated[Text, Word] | None = None
+    service_tier: Annotated[Text, Word] | None = None
+    inference_geo: Annotated[Text, Word] | None = None
 
     @field_validator("base_url")
     @classmethod
@@ -156,7 +152,7 @@ class ModelsConfig(BaseModel):
     providers: dict[Text, ProviderConfig] = Field(default_factory=dict)
     prices: dict[Text, PriceConfig] = Field(default_factory=dict)
     models: dict[Text, AliasConfig] = Field(default_factory=dict)
-    allowances: dict[Annotated[Text, _Word], AllowanceConfig] = Field(default_factory=dict)
+    allowances: dict[Annotated[Text, Word], AllowanceConfig] = Field(default_factory=dict)
 
     @field_validator("providers")
     @classmethod

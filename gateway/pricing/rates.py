@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import NamedTuple
 
-from gateway.amounts import NANOS_PER_CREDIT, format_credits
+from gateway.amounts import NANOS_PER_CREDIT, ceil_div, format_credits
 
 UNITS_PER_NANO = 1_000_000
 UNITS_PER_CREDIT = NANOS_PER_CREDIT * UNITS_PER_NANO
@@ -69,7 +69,7 @@ class Rates:
             for name, parent in TOKEN_CLASSES.items()
             if name in prices and (parent is None or self.of[name] != self.of[parent])
         }
-        fees = {fee: format_credits(-(-self.of[fee] // UNITS_PER_NANO)) for fee in FEES if self.of[fee]}
+        fees = {fee: format_credits(ceil_div(self.of[fee], UNITS_PER_NANO)) for fee in FEES if self.of[fee]}
         self._all_shown = self._shown | fees
         if "per_request" in fees:
             self._shown["per_request"] = fees["per_request"]
