@@ -6,12 +6,14 @@ from typing import Any
 
 import orjson
 
-from gateway.amounts import format_credits, resource_of, to_json
+from gateway.amounts import format_credits, to_json
 from gateway.books.replay import Entry
 from gateway.ledger.calendar import to_rfc3339
+from gateway.ledger.views import caps_view, changes_view, labels_view, optional_credits
 
 # Every call passes through here, so the common fields are converted by the cheapest means.
 _credits = functools.lru_cache(maxsize=4096)(format_credits)
+_labels = functools.lru_cache(maxsize=1024)(labels_view)
 _FRACTIONS = [f".{ms:03}Z" for ms in range(1000)]
 
 
@@ -22,11 +24,6 @@ def _second(seconds: int) -> str:
 
 def _time(ms: int) -> str:
     return _second(ms // 1000) + _FRACTIONS[ms % 1000]
-
-
-@functools.lru_cache(maxsize=1024)
-def _labels(chained: str) -> dict[str, str]:
-    return {name: text for own in orjson.loads(f"[{chained}]") for name, text in own.items()}
 
 
 def _amounts(vector: Sequence[int]) -> dict[str, Any]:
@@ -40,10 +37,6 @@ def _amounts(vector: Sequence[int]) -> dict[str, Any]:
     }
 
 
-def _caps(caps: Any) -> dict[str, Any]:
-    return {name: to_json(resource_of(name), limit) for name, limit in dict(caps).items()}
-
-
 def _moves(moves: list[Any]) -> list[dict[str, Any]]:
     return [
         {"account": path, "resource": name, "total": to_json(name, total), "escrow": to_json(name, escrow)}
@@ -51,21 +44,12 @@ def _moves(moves: list[Any]) -> list[dict[str, Any]]:
     ]
 
 
-def _changed(changed: Any) -> dict[str, Any]:
-    named = dict(changed)
-    for name, value in named.items():
-        group, _, cap = name.partition(".")
-        if value is not False and group in ("caps", "task_caps", "wrap_up_reserve"):
-            named[name] = to_json(resource_of(cap or "credits"), value)
-    return named
-
-
 _RARE_FIELDS: dict[str, Callable[[Any], Any]] = {
     "change": _amounts,
     "price": _credits,
     "value": _credits,
-    "caps": _caps,
-    "changed": _changed,
+    "caps": caps_view,
+    "changed": changes_view,
 }
 
 
@@ -113,10 +97,10 @@ def account_line(account: dict[str, Any], about: dict[str, str]) -> bytes:
         "created_at": _time(account["created"]),
         "closed_at": _time(account["closed"]),
         "spent": _amounts(account["tallies"][0]),
-        "caps": _caps(account["caps"]),
+        "caps": caps_view(account["caps"]),
         "labels": _labels(account.get("labels", "")),
         "about": about,
         "outcome": outcome.get("name"),
-        "value": _credits(outcome["value"]) if "value" in outcome else None,
+        "value": optional_credits(outcome.get("value")),
     }
     return orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE)

@@ -5,16 +5,15 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import NamedTuple
 
-import msgspec
-import orjson
-
 from gateway.books.pins import pinned
+from gateway.books.raw import unpack
 from gateway.books.reports_statistics import TaskGroup
 from gateway.errors import GatewayError, quoted
 from gateway.ledger.authority import Actor
 from gateway.ledger.calendar import DAY_MS, to_rfc3339
 from gateway.ledger.ledger import Ledger
 from gateway.ledger.names import tag_of
+from gateway.ledger.views import labels_view
 
 # A few milliseconds of work, for Redis and for the event loop.
 SLICE_ROWS = 1_000
@@ -28,8 +27,6 @@ SPEND_SUMS = (
     *("cache_read_tokens", "cache_write_tokens", "reasoning_tokens"),
 )
 LABEL_PREFIX = "label:"
-
-_unpack = msgspec.msgpack.Decoder().decode
 
 
 class Period(NamedTuple):
@@ -119,7 +116,7 @@ class _SpendSums:
     def _label_values(self, labels: str) -> list[str]:
         if len(self._known_labels) >= SLICE_ROWS:
             self._known_labels.clear()
-        nearest = {name: text for own in orjson.loads(f"[{labels}]") for name, text in own.items()}
+        nearest = labels_view(labels)
         self.labels_met.update(nearest.keys() & self.labels)
         values = [nearest.get(name.removeprefix(LABEL_PREFIX), "") for name in self.labels]
         self._known_labels[labels] = values
@@ -130,7 +127,7 @@ class _SpendSums:
         if self.labels:
             values += self._known_labels.get(labels) or self._label_values(labels)
         group = "\t".join([values[place] for place in self._places])
-        sums, amounts = self.groups.get(group), _unpack(packed)
+        sums, amounts = self.groups.get(group), unpack(packed)
         self.groups[group] = tuple(amounts if sums is None else map(operator.add, sums, amounts))
 
 
