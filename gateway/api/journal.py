@@ -2,16 +2,18 @@
 
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
-from gateway.amounts import format_credits, resource_of, to_json
+from gateway.amounts import format_credits, to_json
 from gateway.api.operations import Ask, operation
-from gateway.api.shapes import AccountQuery, Name, Page, amounts_view, caps_view, page_of
+from gateway.api.shapes import AccountQuery, Name, Page, page_of
+from gateway.errors import quoted
 from gateway.fields import Word
 from gateway.ledger import journal
 from gateway.ledger.authority import Actor
 from gateway.ledger.calendar import to_rfc3339
 from gateway.ledger.refusals import Reply
+from gateway.ledger.views import amounts_view, caps_view, changes_view
 
 # The fields beyond these depend on the kind.
 Entry = dict[str, Any]
@@ -21,16 +23,20 @@ _AS_STORED = (
 )
 
 
+def _known_kinds(text: str) -> str:
+    kinds = [kind.strip() for kind in text.split(",") if kind.strip()]
+    for kind in kinds or [text]:
+        if kind not in journal.KINDS:
+            raise ValueError(f"{quoted(kind)} is not a kind of entry; use any of {', '.join(journal.KINDS)}")
+    return ",".join(kinds)
+
+
+Kinds = Annotated[str, Field(max_length=2_000), Word, AfterValidator(_known_kinds)]
+
+
 class JournalQuery(AccountQuery):
     key: Name | None = Field(None, description='A key\'s id, "admin" or "system".')
-    kind: Annotated[Name, Word] | None = Field(None, description="Kinds of entry, with commas between.")
-
-
-def _change_view(name: str, value: Any) -> Any:
-    group, _, cap = name.partition(".")
-    if value is not False and group in ("caps", "task_caps", "wrap_up_reserve"):
-        return to_json(resource_of(cap or "credits"), value)
-    return value
+    kind: Kinds | None = Field(None, description="Kinds of entry, with commas between.")
 
 
 def entry_view(entry: Reply) -> Entry:
@@ -46,7 +52,7 @@ def entry_view(entry: Reply) -> Entry:
     if "caps" in entry:
         view["caps"] = caps_view(entry["caps"])
     if "changed" in entry:
-        view["changed"] = {name: _change_view(name, value) for name, value in dict(entry["changed"]).items()}
+        view["changed"] = changes_view(entry["changed"])
     return view
 
 
@@ -61,7 +67,7 @@ def _as_seen_by(actor: Actor, view: Entry) -> Entry:
 @operation("GET", "/api/journal")
 async def list_journal(ask: Ask, query: JournalQuery) -> Page[Entry]:
     """List the entries about an account and all under it, newest first."""
-    kinds = [kind.strip() for kind in query.kind.split(",")] if query.kind else None
+    kinds = query.kind.split(",") if query.kind else None
     found = await ask.ledger.page(
         ask.actor,
         query.account,

@@ -6,6 +6,12 @@ from gateway.ledger.ledger import SCRIPTS, Ledger, cursor_number
 from gateway.ledger.names import tag_of
 from gateway.ledger.refusals import Reply
 
+KINDS = (
+    *("call", "hold", "correction", "issue", "transfer", "sweep"),
+    *("account_created", "account_changed", "account_retired", "key_created", "key_rotated", "key_revoked"),
+    *("handoff_approved", "handoff_denied", "order_placed", "order_ended", "trade"),
+    *("result_offered", "result_deleted", "purchase", "state_stored", "state_deleted"),
+)
 # A filtered page follows this many links in one script run, and makes this many runs, at most.
 LINKS_PER_RUN_MAX = 1_000
 RUNS_PER_PAGE_MAX = 20
