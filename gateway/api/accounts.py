@@ -5,9 +5,10 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StringConstraints
 from typing_extensions import TypedDict
 
-from gateway.amounts import format_credits, resource_of, to_json
+from gateway.amounts import resource_of, to_json
 from gateway.api.operations import Ask, operation
 from gateway.api.shapes import (
+    LABEL_PATTERN,
     AccountPath,
     Balances,
     Caps,
@@ -19,16 +20,14 @@ from gateway.api.shapes import (
     PageQuery,
     Shape,
     Text,
-    amounts_view,
-    caps_view,
     page_of,
 )
 from gateway.fields import Timezone, Word
 from gateway.ledger import accounts
 from gateway.ledger.authority import SETTINGS
 from gateway.ledger.calendar import optional_time, to_rfc3339
-from gateway.ledger.handoff_views import Amount
 from gateway.ledger.refusals import Reply
+from gateway.ledger.views import Amount, amounts_view, caps_view, optional_credits
 
 _SECRET_HEADERS = {"authorization", "x-api-key", "api-key", "cookie", "proxy-authorization"}
 _ABOUT = ("kind", "goal", "contact")
@@ -51,7 +50,7 @@ Patterns = Annotated[list[Pattern], Field(max_length=200)]
 Header = Annotated[
     str, StringConstraints(pattern=r"^[A-Za-z0-9_-]{1,64}$"), Word, AfterValidator(_not_a_secret)
 ]
-LabelName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9._-]{1,64}$")]
+LabelName = Annotated[str, StringConstraints(pattern=f"^{LABEL_PATTERN}$")]
 
 
 class AccountFields(Shape):
@@ -163,10 +162,6 @@ class Admin(TypedDict):
     path: None
 
 
-def _credits(nanos: int | None) -> str | None:
-    return None if nanos is None else format_credits(nanos)
-
-
 def cap_view(cap: dict[str, Any]) -> Cap:
     resource = resource_of(cap["cap"])
     return {
@@ -199,7 +194,7 @@ def account_view(described: Reply) -> Account:
         "state": described.get("stopped", {}).get("refused", "open").removeprefix("account_"),
         "spent": amounts_view(life[:6]),
         "held": amounts_view(life[6:12]),
-        "remaining": _credits(described.get("remaining")),
+        "remaining": optional_credits(described.get("remaining")),
         "caps": {
             cap["cap"]: cap_view(cap) for cap in sorted(described["limits"], key=lambda cap: cap["cap"])
         },
@@ -219,12 +214,12 @@ def account_view(described: Reply) -> Account:
         "task_header": settings["task_header"],
         "abandon_after_hours": settings["abandon_after_hours"],
         "may_buy": settings["may_buy"],
-        "wrap_up_reserve": _credits(settings["wrap_up_reserve"]),
+        "wrap_up_reserve": optional_credits(settings["wrap_up_reserve"]),
         "alert_at_percent": settings["alert_at_percent"],
         "own_settings": sorted(account.get("settings", {})),
         "task": bool(account.get("task") or outcome),
         "outcome": outcome.get("name"),
-        "value": _credits(outcome.get("value")),
+        "value": optional_credits(outcome.get("value")),
         "children": account["children"],
         "created_at": to_rfc3339(account["created"]),
         "active_at": to_rfc3339(account["active"]),

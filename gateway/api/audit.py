@@ -1,18 +1,22 @@
 """The audit."""
 
-from collections import Counter
+import contextlib
 
 from typing_extensions import TypedDict
 
 from gateway.api.operations import Ask, operation
 from gateway.api.shapes import AccountPath, Shape
+from gateway.api.turns import Turns
 from gateway.books.audit import audit
-from gateway.errors import GatewayError
 from gateway.ledger.names import root_of
 
 # An audit reads its tree's whole journal, so a tree's keys may run this many at once in one worker.
 AUDITS_PER_TREE_MAX = 4
-_running: Counter[str] = Counter()
+_audits = Turns(
+    AUDITS_PER_TREE_MAX,
+    f"{AUDITS_PER_TREE_MAX} audits of this tree are running. Try again when one has ended.",
+    retry_seconds=1,
+)
 
 
 class AuditQuery(Shape):
@@ -33,18 +37,8 @@ async def run_audit(ask: Ask, query: AuditQuery) -> Audit:
     top = ask.actor.seen(query.account) if query.account or ask.actor.account else None
     if top:
         await ask.ledger.require_account(top)
-    root = root_of(ask.actor.account or "")
-    if root and _running[root] >= AUDITS_PER_TREE_MAX:
-        raise GatewayError(
-            "too_many_calls",
-            f"{AUDITS_PER_TREE_MAX} audits of this tree are running. Try again when one has ended.",
-            headers={"Retry-After": "1"},
-        )
-    _running[root] += 1
-    try:
+    with _audits.take(root_of(ask.actor.account)) if ask.actor.account else contextlib.nullcontext():
         found = await audit(ask.ledger, top)
-    finally:
-        _running[root] -= 1
     return {
         "ok": not found.problems,
         "problems": found.problems,

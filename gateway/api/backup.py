@@ -19,8 +19,7 @@ from gateway.errors import GatewayError
 # Compressed; several times what a store of hundreds of gigabytes makes.
 RESTORE_BYTES_MAX = 256 * 1024**3
 _GZIP = "application/gzip"
-_FILE = {"content": {_GZIP: {"schema": {"type": "string", "format": "binary"}}}}
-_REFUSED = {"content": {"application/json": {"schema": {"$ref": "#/components/schemas/Error"}}}}
+_FILE = {_GZIP: {"schema": {"type": "string", "format": "binary"}}}
 
 log = structlog.get_logger()
 
@@ -34,11 +33,7 @@ class Restored(TypedDict):
     records: int
 
 
-@operation(
-    "GET",
-    "/api/backup",
-    responses={"200": {"description": "Done.", **_FILE}, "default": {"description": "Refused.", **_REFUSED}},
-)
+@operation("GET", "/api/backup", downloads=_FILE)
 async def get_backup(ask: Ask) -> web.StreamResponse:
     """Download the whole store, each tree as it was at one instant."""
     ask.actor.require_admin("back the store up")
@@ -79,7 +74,7 @@ async def _spool(request: web.Request, file: IO[bytes], seconds: float) -> None:
         raise GatewayError("invalid_request", "The backup was cut short on its way.") from None
 
 
-@operation("POST", "/api/restore", requestBody=_FILE)
+@operation("POST", "/api/restore", requestBody={"content": _FILE})
 async def restore_backup(ask: Ask, query: RestoreQuery) -> Restored:
     """Restore the trees in a backup. Without `replace`, none of them may exist."""
     ask.actor.require_admin("restore a backup")

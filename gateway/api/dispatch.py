@@ -78,7 +78,9 @@ async def _with_idempotency(ledger: Ledger, actor: Actor, request: web.Request, 
         None,
         fingerprint,
     ):
-        raise GatewayError("idempotency_key_reused", "This Idempotency-Key was used for a different request.")
+        raise GatewayError(
+            "idempotency_key_reused", "This Idempotency-Key was used for a different request. Send a new one."
+        )
     return dataclasses.replace(actor, once=once)
 
 

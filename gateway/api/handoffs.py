@@ -1,29 +1,31 @@
 """Handoffs."""
 
 import contextlib
-from collections import Counter
-from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field
 
 from gateway.api.operations import Ask, operation
 from gateway.api.shapes import AccountQuery, AnyAmount, Duration, Page, Shape, Text, page_of
-from gateway.errors import GatewayError
+from gateway.api.turns import Turns
 from gateway.fields import Word
 from gateway.ledger import handoffs
-from gateway.ledger.handoff_views import Handoff, handoff_view
+from gateway.ledger.handoff_views import Handoff, Status, handoff_view
 from gateway.ledger.refusals import Reply
 
 WAIT_SECONDS_MAX = 600
 # In one process. Each wait asks the store several times a second.
 WAITS_PER_KEY_MAX = 500
 
-_waits: Counter[str] = Counter()
+_waits = Turns(
+    WAITS_PER_KEY_MAX,
+    f"This key is waiting on handoffs in {WAITS_PER_KEY_MAX} requests already. End some first.",
+    retry_seconds=5,
+)
 
 
 class HandoffsQuery(AccountQuery):
-    status: Annotated[Literal["open", "stopped", "approved", "denied", "resolved"], Word] | None = None
+    status: Annotated[Status, Word] | None = None
 
 
 class WaitQuery(Shape):
@@ -46,20 +48,6 @@ class NewNote(Shape):
     text: Text
 
 
-@contextlib.contextmanager
-def _waiting(key_id: str) -> Iterator[None]:
-    if _waits[key_id] >= WAITS_PER_KEY_MAX:
-        message = f"This key is waiting on handoffs in {WAITS_PER_KEY_MAX} requests already."
-        raise GatewayError("too_many_calls", message, headers={"Retry-After": "5"})
-    _waits[key_id] += 1
-    try:
-        yield
-    finally:
-        _waits[key_id] -= 1
-        if not _waits[key_id]:
-            del _waits[key_id]
-
-
 def _view(ask: Ask, described: Reply) -> Handoff:
     return handoff_view(described, ask.ledger.base_url, ask.actor.account)
 
@@ -80,7 +68,7 @@ async def list_handoffs(ask: Ask, query: HandoffsQuery) -> Page[Handoff]:
 @operation("GET", "/api/handoffs/{id}")
 async def get_handoff(ask: Ask, query: WaitQuery) -> Handoff:
     """Show a handoff, if asked once it has been decided."""
-    with _waiting(ask.actor.id) if query.wait else contextlib.nullcontext():
+    with _waits.take(ask.actor.id) if query.wait else contextlib.nullcontext():
         described = await handoffs.wait(ask.ledger, ask.actor.account, ask.target, query.wait, ask.give_up)
     return _view(ask, described)
 

@@ -13,7 +13,7 @@ from gateway.api.shapes import AccountPath, AnyAmount, Resource, Shape
 from gateway.errors import GatewayError
 from gateway.ledger import holdings
 from gateway.ledger.calendar import to_rfc3339
-from gateway.ledger.handoff_views import Amount
+from gateway.ledger.views import Amount
 from gateway.web import json_response
 
 # One state or result passes through one script, during which Redis serves nobody else.

@@ -1,19 +1,18 @@
 """Calls, and holds for work outside the gateway."""
 
-import math
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 from typing_extensions import TypedDict
 
 from gateway.api.operations import Ask, operation
-from gateway.api.shapes import AccountPath, Amounts, Duration, Empty, Name, Shape, amounts_view
+from gateway.api.shapes import AccountPath, Amounts, Duration, Empty, Name, Shape, duration_ms
 from gateway.ledger import holds
 from gateway.ledger.calendar import optional_time, to_rfc3339
-from gateway.ledger.handoff_views import Amount
+from gateway.ledger.calls import NOTHING
+from gateway.ledger.views import Amount, amounts_view
 
 Ttl = Annotated[Duration, Field(gt=0, le=holds.HOLD_LIFE_MS // 1000)]
-_NOTHING = [0] * 6
 
 
 def _not_nothing(amounts: dict[str, int]) -> dict[str, int]:
@@ -84,7 +83,7 @@ def _held_view(record: dict[str, Any]) -> _Held:
         "account": record["account"],
         "status": record.get("status", "held"),
         "held": amounts_view(record["held"]),
-        "charged": amounts_view(record.get("charged", _NOTHING)),
+        "charged": amounts_view(record.get("charged", NOTHING)),
         "created_at": to_rfc3339(record["started"]),
         "ended_at": optional_time(record.get("at")),
     }
@@ -127,7 +126,7 @@ async def correct_call(ask: Ask, body: Correction) -> Call:
 @operation("POST", "/api/holds")
 async def place_hold(ask: Ask, body: NewHold) -> Hold:
     """Set amounts aside for work outside the gateway."""
-    ttl_ms = math.ceil(body.ttl_seconds * 1000)
+    ttl_ms = duration_ms(body.ttl_seconds)
     return hold_view(await holds.place(ask.ledger, ask.actor, body.account, body.amounts, ttl_ms, body.memo))
 
 
@@ -152,6 +151,4 @@ async def release_hold(ask: Ask, body: Empty) -> Hold:
 @operation("POST", "/api/holds/{id}/extend")
 async def extend_hold(ask: Ask, body: Extension) -> Hold:
     """Move a hold's expiry."""
-    return hold_view(
-        await holds.extend(ask.ledger, ask.actor, ask.target, math.ceil(body.ttl_seconds * 1000))
-    )
+    return hold_view(await holds.extend(ask.ledger, ask.actor, ask.target, duration_ms(body.ttl_seconds)))

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, AwareDatetime, BeforeValidator, Field
 from typing_extensions import TypedDict
 
 from gateway.api.operations import Ask, operation
-from gateway.api.shapes import AccountPath, AccountQuery, Duration, Name, Page, Shape, page_of
+from gateway.api.shapes import AccountPath, AccountQuery, Duration, Name, Page, Shape, duration_ms, page_of
 from gateway.fields import Word
 from gateway.ledger import keys
 from gateway.ledger.calendar import optional_time, to_ms, to_rfc3339
@@ -109,5 +109,5 @@ async def revoke_key(ask: Ask, query: Revocation) -> Key:
 @operation("POST", "/api/keys/{id}/rotate")
 async def rotate_key(ask: Ask, body: Rotation) -> KeyWithSecret:
     """Give a key a new secret. The old one works until the grace period ends."""
-    rotated = await keys.rotate(ask.ledger, ask.actor, ask.target, int(body.grace_seconds * 1000))
+    rotated = await keys.rotate(ask.ledger, ask.actor, ask.target, duration_ms(body.grace_seconds))
     return {**key_view(rotated), "key": rotated["secret"]}

@@ -1,6 +1,7 @@
 """The OpenAPI document, made from the operations' own models."""
 
 import re
+from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any, Literal
 
@@ -8,6 +9,7 @@ from aiohttp import web
 from pydantic import TypeAdapter
 from typing_extensions import TypedDict
 
+from gateway.api.dispatch import IDEMPOTENCY_KEY_CHARS_MAX
 from gateway.api.operations import OPERATIONS, Operation
 from gateway.api.shapes import AccountPath
 
@@ -47,6 +49,12 @@ def _is_raw(answer: Any) -> bool:
     return isinstance(answer, type) and issubclass(answer, web.StreamResponse)
 
 
+def _answers(operation: Operation, schemas: Mapping[Any, Any]) -> dict[str, Any]:
+    if _is_raw(operation.answer) and operation.downloads:
+        return dict(operation.downloads)
+    return {**_json(schemas.get((operation.answer, _MODE), {}))["content"], **operation.downloads}
+
+
 def _parameters(operation: Operation) -> list[dict[str, Any]]:
     targets = {"path": TypeAdapter(AccountPath).json_schema(), "id": {"type": "string"}}
     parameters = [
@@ -60,7 +68,11 @@ def _parameters(operation: Operation) -> list[dict[str, Any]]:
         )
     if operation.method == "POST" and operation.body:
         parameters.append(
-            {"name": "Idempotency-Key", "in": "header", "schema": {"type": "string", "maxLength": 255}}
+            {
+                "name": "Idempotency-Key",
+                "in": "header",
+                "schema": {"type": "string", "maxLength": IDEMPOTENCY_KEY_CHARS_MAX},
+            }
         )
     return parameters
 
@@ -81,7 +93,7 @@ def document() -> dict[str, Any]:
             "summary": operation.summary,
             "parameters": _parameters(operation),
             "responses": {
-                "200": {"description": "Done.", **_json(schemas.get((operation.answer, _MODE), {}))},
+                "200": {"description": "Done.", "content": _answers(operation, schemas)},
                 "default": {"description": "Refused.", **_json(schemas[Error, _MODE])},
             },
         }

@@ -43,6 +43,8 @@ class Operation:
     query: type[BaseModel] | None
     body: type[BaseModel] | None
     answer: Any
+    # By media type, the answers that aren't JSON.
+    downloads: Mapping[str, Any]
     # OpenAPI fields for what the annotations can't say, such as a body that isn't JSON.
     extra: Mapping[str, Any]
 
@@ -54,13 +56,24 @@ class Operation:
 OPERATIONS: list[Operation] = []
 
 
-def operation(method: str, path: str, **extra: Any) -> Callable[[Handler], Handler]:
+def operation(
+    method: str, path: str, downloads: Mapping[str, Any] | None = None, **extra: Any
+) -> Callable[[Handler], Handler]:
     """Registers `handler(ask, query: Model, body: Model) -> answer`; `query` and `body` are optional."""
 
     def register(handler: Handler) -> Handler:
         hints = typing.get_type_hints(handler)
         OPERATIONS.append(
-            Operation(method, path, handler, hints.get("query"), hints.get("body"), hints["return"], extra)
+            Operation(
+                method,
+                path,
+                handler,
+                hints.get("query"),
+                hints.get("body"),
+                hints["return"],
+                downloads or {},
+                extra,
+            )
         )
         return handler
 

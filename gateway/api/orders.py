@@ -1,6 +1,5 @@
 """Orders, the book and trades."""
 
-import math
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -8,7 +7,17 @@ from typing_extensions import TypedDict
 
 from gateway.amounts import format_credits
 from gateway.api.operations import Ask, operation
-from gateway.api.shapes import AccountPath, AccountQuery, Count, Credits, Duration, Page, Shape, page_of
+from gateway.api.shapes import (
+    AccountPath,
+    AccountQuery,
+    Count,
+    Credits,
+    Duration,
+    Page,
+    Shape,
+    duration_ms,
+    page_of,
+)
 from gateway.errors import GatewayError
 from gateway.exchange import orders
 from gateway.fields import Word
@@ -132,7 +141,7 @@ async def place_order(ask: Ask, body: NewOrder) -> Order:
         resource=body.resource,
         lots=body.lots,
         price=body.price,
-        ttl_ms=math.ceil(body.ttl_seconds * 1000),
+        ttl_ms=duration_ms(body.ttl_seconds),
     )
     return order_view(order)
 

@@ -1,39 +1,36 @@
 """The task report and the spend report, as JSON or CSV."""
 
 import asyncio
-import csv
-import io
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from aiohttp import web
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
 from typing_extensions import TypedDict
 
 from gateway.amounts import AMOUNT_MAX, format_credits
 from gateway.api.operations import Ask, operation
-from gateway.api.shapes import AccountPath, Shape
+from gateway.api.shapes import LABEL_PATTERN, AccountPath, Shape
+from gateway.api.spreadsheets import as_csv
 from gateway.books import reports
 from gateway.books.reports import LABEL_PREFIX, SLICE_ROWS, SPEND_FIELDS, SPEND_SUMS, Period
 from gateway.books.reports_statistics import TaskGroup, difference
 from gateway.errors import GatewayError, quoted
 from gateway.fields import Word
+from gateway.ledger.accounts import LABELS_MAX
 from gateway.ledger.calendar import DAY_MS, to_ms
+from gateway.ledger.views import optional_credits
 
-# The five fields and all of an account's labels.
-BY_FIELDS_MAX = 21
+BY_FIELDS_MAX = len(SPEND_FIELDS) + LABELS_MAX
 GROUPS_NAMED_MAX = 10
 
 Row = TypeVar("Row")
+_CSV = {"text/csv": {"schema": {"type": "string"}}}
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 # In a query, a plus that was not escaped arrives as a space.
 _LOST_PLUS = re.compile(r"(:\d\d(?:\.\d+)?) (\d\d:\d\d)$")
-_LABEL = re.compile(r"[A-Za-z0-9._-]{1,64}")
-# Where a spreadsheet would start a formula: in a cell's first place, or after a semicolon, which is the
-# separator in much of the world.
-_FORMULA_START = re.compile(r"(?:^|(?<=;))(?=[\s\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])")
+_LABEL = re.compile(LABEL_PATTERN)
 
 
 def _bound_ms(text: str, *, is_end: bool = False) -> int:
@@ -151,10 +148,6 @@ class SpendReport(TypedDict):
     next: None
 
 
-def _credits(nanos: int | None) -> str | None:
-    return None if nanos is None else format_credits(nanos)
-
-
 def _task_row(name: str, group: TaskGroup) -> TaskRow:
     per_done, (median, p90) = group.cost_per_done(), group.percentiles(50, 90)
     return {
@@ -165,12 +158,12 @@ def _task_row(name: str, group: TaskGroup) -> TaskRow:
         "abandoned": group.tasks - group.done - group.failed,
         "success_rate": group.done / group.tasks,
         "cost": format_credits(group.cost),
-        "cost_per_done": _credits(per_done.value),
-        "cost_per_done_low": _credits(per_done.low),
-        "cost_per_done_high": _credits(per_done.high),
+        "cost_per_done": optional_credits(per_done.value),
+        "cost_per_done_low": optional_credits(per_done.low),
+        "cost_per_done_high": optional_credits(per_done.high),
         "median_cost": format_credits(median),
         "p90_cost": format_credits(p90),
-        "value": _credits(group.value),
+        "value": optional_credits(group.value),
         "margin": None if group.value is None else format_credits(group.value - group.cost),
     }
 
@@ -184,9 +177,9 @@ def _compared(groups: Mapping[str, TaskGroup], wanted: str) -> Comparison:
             return {
                 "a": a,
                 "b": b,
-                "difference": _credits(gap.value),
-                "low": _credits(gap.low),
-                "high": _credits(gap.high),
+                "difference": optional_credits(gap.value),
+                "low": optional_credits(gap.low),
+                "high": optional_credits(gap.high),
                 "significant": gap.low is not None and gap.high is not None and not gap.low <= 0 <= gap.high,
             }
     names = ", ".join(quoted(name) for name in sorted(groups)[:GROUPS_NAMED_MAX])
@@ -206,38 +199,7 @@ async def _rows(groups: Mapping[str, Any], row_of: Callable[[str, Any], Row]) ->
     return rows
 
 
-def _as_text(cell: str) -> str:
-    is_plain = cell[:1].isalnum() and ";" not in cell
-    return cell if is_plain else _FORMULA_START.sub("'", cell)
-
-
-async def _as_csv(name: str, texts: Sequence[str], figures: Sequence[str], rows: Sequence[Any]) -> Any:
-    """A response, which is sent in place of the JSON that the operation declares."""
-    file = io.StringIO()
-    writer = csv.writer(file)
-    writer.writerow([*map(_as_text, texts), *figures])
-    for start in range(0, len(rows), SLICE_ROWS):
-        writer.writerows(
-            [_as_text(row[column]) for column in texts] + [row[column] for column in figures]
-            for row in rows[start : start + SLICE_ROWS]
-        )
-        await asyncio.sleep(0)
-    headers = {"Content-Disposition": f'attachment; filename="{name}.csv"', "Cache-Control": "no-store"}
-    return web.Response(text=file.getvalue(), content_type="text/csv", headers=headers)
-
-
-def _responses(report: type) -> dict[str, Any]:
-    def json_of(name: str) -> dict[str, Any]:
-        return {"application/json": {"schema": {"$ref": f"#/components/schemas/{name}"}}}
-
-    table = {"text/csv": {"schema": {"type": "string"}}}
-    return {
-        "200": {"description": "Done.", "content": json_of(report.__name__) | table},
-        "default": {"description": "Refused.", "content": json_of("Error")},
-    }
-
-
-@operation("GET", "/api/reports/tasks", responses=_responses(TaskReport))
+@operation("GET", "/api/reports/tasks", downloads=_CSV)
 async def task_report(ask: Ask, query: TaskReportQuery) -> TaskReport:
     """Report what closed tasks cost, for each one completed."""
     tops = await reports.tops_for(ask.ledger, ask.actor, query.under)
@@ -246,10 +208,10 @@ async def task_report(ask: Ask, query: TaskReportQuery) -> TaskReport:
     rows = await _rows(groups, _task_row)
     report: TaskReport = {"data": rows, "next": None, "comparison": comparison}
     group, *figures = TaskRow.__annotations__
-    return await _as_csv("tasks", [group], figures, rows) if query.format == "csv" else report
+    return await as_csv("tasks", [group], figures, rows) if query.format == "csv" else report
 
 
-@operation("GET", "/api/reports/spend", responses=_responses(SpendReport))
+@operation("GET", "/api/reports/spend", downloads=_CSV)
 async def spend_report(ask: Ask, query: SpendReportQuery) -> SpendReport:
     """Report spend by UTC day, to lay beside a provider's invoice."""
     by = query.by.split(",")
@@ -262,4 +224,4 @@ async def spend_report(ask: Ask, query: SpendReportQuery) -> SpendReport:
     tops = await reports.tops_for(ask.ledger, ask.actor, query.under)
     rows = await _rows(await reports.spend_groups(ask.ledger, tops, by, query.period), row_of)
     report: SpendReport = {"data": rows, "next": None}
-    return await _as_csv("spend", [*by, "group"], SPEND_SUMS, rows) if query.format == "csv" else report
+    return await as_csv("spend", [*by, "group"], SPEND_SUMS, rows) if query.format == "csv" else report

@@ -1,5 +1,6 @@
 """The field types and list shapes that the API's models share."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, Generic, TypeVar
 
@@ -23,13 +24,12 @@ from gateway.amounts import (
     parse_decimal,
     parse_resource,
     resource_of,
-    to_json,
 )
 from gateway.errors import quoted
-from gateway.ledger.handoff_views import Amount
 from gateway.ledger.names import DEPTH_MAX, SEGMENT_PATTERN, parse_path
 
 PAGE_ROWS_MAX = 1_000
+LABEL_PATTERN = r"[A-Za-z0-9._-]{1,64}"
 Row = TypeVar("Row")
 # The plain spelling. Others that can be read one way only, such as "$1,200.50", are taken too.
 _AMOUNT = {"type": ["string", "number"], "pattern": r"^[0-9]{1,16}(\.[0-9]{1,9})?$", "minimum": 0}
@@ -52,12 +52,9 @@ def page_of(found: tuple[list[Any], str | None], view: Callable[[Any], Row]) -> 
     return {"data": [view(record) for record in found[0]], "next": found[1]}
 
 
-def amounts_view(vector: Iterable[int]) -> dict[str, Amount]:
-    return {resource: to_json(resource, amount) for resource, amount in zip(RESOURCES, vector, strict=False)}
-
-
-def caps_view(caps: Any) -> dict[str, Amount]:
-    return {name: to_json(resource_of(name), limit) for name, limit in sorted(dict(caps or {}).items())}
+def duration_ms(seconds: float) -> int:
+    """Rounds up, so that a duration above zero stays so."""
+    return math.ceil(seconds * 1000)
 
 
 def _amount_map(parse_name: Callable[[str], str], *, nullable: bool) -> PlainValidator:

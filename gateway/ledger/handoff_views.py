@@ -9,12 +9,13 @@ from gateway.amounts import AMOUNT_MAX, RESOURCES, ceil_div, describe, resource_
 from gateway.errors import GatewayError, quoted
 from gateway.ledger.calendar import optional_time, to_rfc3339
 from gateway.ledger.names import covers
+from gateway.ledger.views import Amount
 
 # A suggested increase pays for at least this many more calls like the refused one.
 SUGGESTED_CALLS = 5
 
-Amount = str | int
 Record = Mapping[str, Any]
+Status = Literal["open", "stopped", "approved", "denied", "resolved"]
 
 
 class BlockedBy(TypedDict):
@@ -50,7 +51,7 @@ class WrapUp(TypedDict):
 
 class Handoff(TypedDict):
     id: str
-    status: Literal["open", "stopped", "approved", "denied", "resolved"]
+    status: Status
     url: str
     contact: str | None
     account: str
