@@ -18,6 +18,8 @@ CHANGE_ATTEMPTS_MAX = 50
 # A search reads this many names a page at most, in slices, to keep Redis responsive.
 SEARCH_NAMES_MAX = 250_000
 SEARCH_SLICE = 5_000
+# The changes of state that loosen, from and to.
+_REOPENINGS = {("paused", "open"), ("closed", "open"), ("closed", "paused")}
 
 
 @dataclass
@@ -78,9 +80,7 @@ async def _apply(ledger: Ledger, actor: Actor, path: str, before: Reply, change:
         actor.require_manager(path, "open or remove a balance")
     if any(change.balances.values()):
         actor.require_admin("issue resources; open the balance at 0 and fund it with a transfer")
-    if change.state == "open" != account["state"] or (
-        change.state == "paused" and account["state"] == "closed"
-    ):
+    if (account["state"], change.state) in _REOPENINGS:
         actor.require_manager(path, "resume or reopen it")
     if change.timezone and "/" in path:
         raise GatewayError(

@@ -22,7 +22,7 @@ def optional_time(ms: int | None) -> str | None:
 
 
 def windows_at(now_ms: int, timezone: str) -> dict[str, list[int]]:
-    """The bounds of the hour, day, week (from Monday) and month around an instant, as serve.lua takes them."""
+    """The hour, day, week (from Monday) and month around an instant, as serve.lua takes their bounds."""
     zone = ZoneInfo(timezone)
     local = datetime.fromtimestamp(now_ms // 1000, zone)
 

@@ -41,8 +41,11 @@ _PLAIN: Mapping[str, tuple[str, str]] = {
         "quota_exceeded",
         "The quota of {limit:,} {quota} is reached. Free some, or raise quotas.{quota}.",
     ),
-    "notes_full": ("quota_exceeded", "A handoff's notes together are limited to {limit:,} bytes."),
-    "too_large": ("invalid_request", "That is more {resource} than the ledger can count."),
+    "notes_full": (
+        "quota_exceeded",
+        "A handoff's notes together are limited to {limit:,} bytes. Shorten this one.",
+    ),
+    "too_large": ("invalid_request", "That is more {resource} than the ledger can count. Ask for less."),
     "stale_state": (
         "precondition_failed",
         "The state has changed since it was read. Read it again for its ETag.",
@@ -159,10 +162,10 @@ _WORDED: Mapping[str, Callable[[Reply], GatewayError]] = {
         param="amount",
     ),
     "above_hold": lambda reply: GatewayError(
-        "conflict", f"That is more than the {_amount(reply, 'held')} held."
+        "conflict", f"That is more than the {_amount(reply, 'held')} held. Give at most that."
     ),
     "hold_too_old": lambda reply: GatewayError(
-        "conflict", f"This hold can't last past {to_rfc3339(reply['ends'])}."
+        "conflict", f"This hold can't last past {to_rfc3339(reply['ends'])}. End it, and place a new one."
     ),
     "price_above_max": lambda reply: GatewayError(
         "conflict",
