@@ -80,7 +80,7 @@ def root():
 
 @pytest.fixture
 def start_farebox(tmp_path, redis_server):
-    """start_farebox(config, *flags, **env). Those of one test are replicas, unless FAREBOX_REDIS_URL is None."""
+    """start_farebox(config, *flags, **env). Replicas of each other, unless FAREBOX_REDIS_URL is None."""
     store = {"FAREBOX_REDIS_URL": redis_server.url, "FAREBOX_REDIS_PREFIX": f"p{secrets.token_hex(4)}"}
     with contextlib.ExitStack() as started:
 

@@ -173,10 +173,11 @@ class Meter(ABC):
         self._dropped_last = False
         spans = set()
         for needle in self.needles:
-            end = 0
-            while (found := block.find(needle, end)) >= 0:
-                start, end = sse.last_event_end(block, end, found), sse.event_end(block, found)
-                spans.add((start, end))
+            # Backwards, which CPython does three times as fast.
+            start = len(block)
+            while (found := block.rfind(needle, 0, start)) >= 0:
+                start = sse.last_event_end(block, 0, found)
+                spans.add((start, sse.event_end(block, found)))
         if not spans:
             return self._pass(block)
         relayed, position = [], 0

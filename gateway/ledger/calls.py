@@ -68,7 +68,7 @@ class Calls:
         return hold
 
     async def settle(self, hold: CallHold, settlement: Callable[[], dict[str, Any]]) -> int | None:
-        """Returns the credits left on the path. If the store is away, the answer is not kept waiting for it."""
+        """Returns the credits left on the path. If the store is away, the answer doesn't wait for it."""
         # First, so that if the charge can't be worked out the lease lapses and the whole hold is charged.
         del self.open[hold.id]
         request = settlement()

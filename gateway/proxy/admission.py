@@ -1,4 +1,4 @@
-"""Bounds on what calls may occupy in one process, shared so that one caller's flood leaves room for others."""
+"""Bounds on what calls may occupy in one process, shared so that a flood leaves room for others."""
 
 from gateway.errors import GatewayError
 from gateway.ledger.names import Proof

@@ -35,12 +35,19 @@ class Proxy:
         self.ledger = ledger
         self.router = router
         self.calls = Calls(ledger)
+        self._passages: set[Passage] = set()
         self._serving: set[asyncio.Task[Any]] = set()
         self.callers = Callers(ledger)
-        self.upstream = Upstream(settings.provider_silence_seconds)
+        self.upstream = Upstream()
         self.holder = Holder(ledger, self.calls, self.callers, self.upstream, is_stopping)
         self.in_flight = FairShare(settings.max_calls_in_flight, "calls in flight", "max_calls_in_flight")
         self.buffered = FairShare(settings.max_buffered_bytes, "buffered request bytes", "max_buffered_bytes")
+
+    async def cut_overdue(self) -> None:
+        """One sweep for all calls, which costs less than two timers for each."""
+        now = time.monotonic()
+        for passage in self._passages:
+            passage.cut_if_overdue(now)
 
     async def cut_off(self, _: web.Application) -> None:
         """Ends and settles the calls that outlive the grace period. aiohttp loses those whose client left."""
@@ -113,9 +120,11 @@ class Proxy:
                 refusal = error
                 continue
             passage = Passage(call, plan, hold, self.ledger.settings)
+            self._passages.add(passage)
             try:
                 await passage.forward(self.upstream)
             finally:
+                self._passages.discard(passage)
                 remaining = await self._settle(call, passage)
             if len(routes) > 1:
                 self.upstream.note_result(route, failed=passage.route_failed)

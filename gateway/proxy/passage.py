@@ -59,6 +59,11 @@ class Passage:
         self._settings = settings
         self._sent = self._abandoned = self._aborted = self._client_left = False
         self._received_bytes = 0
+        self._started = self._heard_at = time.monotonic()
+        # A slice of time is cut to the millisecond. The far longer time-outs are swept for.
+        is_sliced = 0 < hold.time_slice_ms < int(settings.provider_timeout_seconds * 1000)
+        self._deadline = asyncio.timeout(hold.time_slice_ms / 1000 if is_sliced else None)
+        self._is_overdue = False
         self._cut_by: str | None = None
         self._headers: CIMultiDict[str] = CIMultiDict()
         self._body = b""
@@ -66,12 +71,11 @@ class Passage:
 
     async def forward(self, upstream: Upstream) -> None:
         """Sends the call and relays all of the answer but its end, which waits for the settlement."""
-        hold, route, started = self.hold, self.plan.route, time.monotonic()
+        hold, route = self.hold, self.plan.route
         body = self.plan.body(hold.output_limit)
         self._meter = self.plan.meter(hold.output_limit, keep_text=hold.wraps_up)
-        seconds = hold.time_slice_ms / 1000 or self._settings.provider_timeout_seconds
         try:
-            async with asyncio.timeout(seconds) as deadline:
+            async with self._deadline:
                 self._sent = True
                 answer = await upstream.send(route, self._call.dialect.path, body, self._call.request)
                 del body
@@ -84,7 +88,7 @@ class Passage:
         except NOT_SENT as error:
             self._sent, self.error = False, unreachable(route, error)
         except TimeoutError:
-            if deadline.expired() and seconds < self._settings.provider_timeout_seconds:
+            if self._deadline.expired() and not self._is_overdue:
                 self._outran("time", describe("compute_ms", hold.time_slice_ms))
             else:
                 self._abandon("provider_timeout", f"The provider {route.provider.name} took too long.")
@@ -94,7 +98,16 @@ class Passage:
             self._abandoned = True
             raise
         finally:
-            self.provider_seconds = time.monotonic() - started
+            self.provider_seconds = time.monotonic() - self._started
+
+    def cut_if_overdue(self, now: float) -> None:
+        settings = self._settings
+        too_long = now - self._started > settings.provider_timeout_seconds
+        if (
+            too_long or now - self._heard_at > settings.provider_silence_seconds
+        ) and not self._deadline.expired():
+            self._is_overdue = True
+            self._deadline.reschedule(0)
 
     def _abandon(self, code: str, message: str) -> None:
         self._abandoned, self.error = True, GatewayError(code, message)
@@ -106,6 +119,7 @@ class Passage:
 
     def _takes(self, chunk: bytes) -> bool:
         self._received_bytes += len(chunk)
+        self._heard_at = time.monotonic()
         if self._received_bytes <= (self.hold.answer_bytes or BYTES_SLICE["wanted"]):
             return True
         if 0 < self.hold.answer_bytes < BYTES_SLICE["wanted"]:
@@ -151,7 +165,7 @@ class Passage:
                 return
 
     async def _write(self, data: bytes, *, last: bool = False) -> None:
-        """Waits for a slow client, which slows the provider's stream, and drops one that has stopped reading."""
+        """Waits for a slow client, which slows the provider's stream, and drops one that has stalled."""
         transport = self._call.request.transport
         if self._client_left or transport is None or self._stream is None:
             self._client_left = True
@@ -161,6 +175,8 @@ class Passage:
             if transport.get_write_buffer_size() + len(data) < WRITE_BUFFER_BYTES // 2:
                 await write(data)
             else:
+                # While the client keeps the gateway waiting, the provider isn't silent.
+                self._heard_at = time.monotonic() + self._settings.client_timeout_seconds
                 async with asyncio.timeout(self._settings.client_timeout_seconds):
                     await write(data)
         except (ConnectionError, TimeoutError):

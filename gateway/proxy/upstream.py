@@ -19,6 +19,9 @@ from gateway.pricing.routes import Route
 
 CONNECT_SECONDS = 10
 COUNT_SECONDS = 10
+FREE_REQUEST_SECONDS = 120
+# A slow client's stream is paused at twice this.
+READ_BUFFER_BYTES = 32 * 1024
 # Servers drop idle connections after as little as five seconds. A call sent on one as it drops can't be
 # told from a call that was lost halfway, and is charged in full, so this side lets go first.
 KEEP_ALIVE_SECONDS = 4
@@ -115,11 +118,12 @@ def unreachable(route: Route, error: BaseException) -> GatewayError:
 
 
 class Upstream:
-    def __init__(self, silence_seconds: float) -> None:
+    def __init__(self) -> None:
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=silence_seconds),
+            timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS),
+            read_bufsize=READ_BUFFER_BYTES,
         )
         self._targets: dict[tuple[Route, str], tuple[URL, dict[str, Any]]] = {}
         self._failures: dict[str, tuple[int, float]] = {}
@@ -184,7 +188,10 @@ class Upstream:
         """A request that costs nothing, with its whole answer."""
         data = bytearray()
         try:
-            async with await self.send(route, path, body, client, method, query) as answer:
+            async with (
+                asyncio.timeout(FREE_REQUEST_SECONDS),
+                await self.send(route, path, body, client, method, query) as answer,
+            ):
                 async for chunk in answer.content.iter_any():
                     data += chunk
                     if len(data) > FREE_ANSWER_BYTES_MAX:

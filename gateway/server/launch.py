@@ -12,7 +12,7 @@ from gateway.settings import ConfigError, Settings, load_settings
 # These take a restart. A reload changes all the others.
 FIXED_SETTINGS = (
     *("host", "port", "workers", "data_dir", "log_level", "redis_url", "redis_prefix", "redis_min_replicas"),
-    *("tiktoken", "provider_silence_seconds"),
+    "tiktoken",
     *("max_calls_in_flight", "max_waiting_calls", "max_buffered_bytes"),
 )
 

@@ -34,6 +34,8 @@ STORE_MEMORY_SECONDS = 5
 # A connection that was just accepted, or just answered, may be about to send a request.
 QUIET_SECONDS = 0.25
 BACKLOG = 4096
+# At Python's default, the collector walks the calls in flight several times in each one's life.
+GC_THRESHOLD = 20_000
 
 log = structlog.get_logger()
 
@@ -104,6 +106,7 @@ class Worker:
             )
             # What exists now lives for good, so the collector need not keep looking at it.
             gc.freeze()
+            gc.set_threshold(GC_THRESHOLD)
             await on_ready()
             if settings.tiktoken:
                 threading.Thread(target=_load_vocabulary, args=[gateway], daemon=True).start()
@@ -134,6 +137,7 @@ class Worker:
             "leases",
             gateway.proxy.calls.renew_leases,
         )
+        background.every(lambda: HOUSEKEEPING_SECONDS, "time_outs", gateway.proxy.cut_overdue)
         background.every(lambda: 1, "gauges", gateway.publish_gauges)
         background.every(lambda: STORE_MEMORY_SECONDS, "store_memory", lambda: _measure(ledger.store))
         background.every(lambda: 1, "connections", connections.drop_stalled)

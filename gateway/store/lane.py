@@ -19,6 +19,9 @@ ROUND_TRIP_SECONDS = 5
 REPLICA_WAIT_MS = 1000
 # Redis serves nobody else during a script.
 REQUESTS_PER_RUN_MAX = 64
+# A run's fixed cost is that of several requests. From its socket to the lane, a call takes this many turns.
+LOOP_TURNS_PER_CALL = 3
+GATHER_ROUNDS_MAX = 8
 
 Command = Any  # A tuple of str, bytes and int; hiredis declares tuples of one.
 # WAIT covers this connection's own writes only. A repeated request finds its work done and writes
@@ -93,6 +96,7 @@ class Lane:
         self._min_replicas = min_replicas
         self._connection: AbstractConnection | None = None
         self._jobs: list[_Job] = []
+        self._requests = 0
         self._open_runs: dict[tuple[Script, str], _Job] = {}
         self._work = asyncio.Event()
         self._loop = asyncio.get_running_loop()
@@ -109,6 +113,7 @@ class Lane:
         future = self._loop.create_future()
         job.arguments.append(request)
         job.futures.append(future)
+        self._requests += 1
         return future
 
     def send(self, command: Command) -> asyncio.Future[Any]:
@@ -128,10 +133,23 @@ class Lane:
         if connection:
             await connection.disconnect(nowait=True)
 
+    async def _gather(self) -> None:
+        """Lets the calls that the loop is already working on join this round trip. It never waits idle."""
+        for _ in range(GATHER_ROUNDS_MAX):
+            before = self._requests
+            for _ in range(LOOP_TURNS_PER_CALL):
+                await asyncio.sleep(0)
+            if self._requests == before:
+                return
+
     async def _serve(self) -> None:
+        is_busy = False
         while True:
             await self._work.wait()
+            if is_busy:
+                await self._gather()
             self._work.clear()
+            is_busy, self._requests = self._requests > 1, 0
             jobs, self._jobs, self._open_runs = self._jobs, [], {}
             sent = False
             try:

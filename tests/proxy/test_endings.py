@@ -315,7 +315,9 @@ def test_a_stream_ends_at_its_last_event_though_the_provider_stays_connected(key
         response = web.StreamResponse(headers=SSE)
         await response.prepare(request)
         await response.write(TEXT + FINISH + USAGE + DONE)
-        await asyncio.sleep(600)
+        while request.transport:
+            await asyncio.sleep(0.05)
+        return response
 
     provider.script(handler)
     assert key.chat(stream=True).content == TEXT + FINISH + DONE

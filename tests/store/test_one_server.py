@@ -7,7 +7,7 @@ import pytest
 
 from gateway.ledger.ledger import SCRIPTS
 from gateway.store.lane import REQUESTS_PER_RUN_MAX
-from gateway.store.scripts import make_script
+from gateway.store.scripts import Script
 from gateway.store.store import Store
 from tests.support.relay import Relay
 from tests.support.servers import eventually
@@ -155,7 +155,7 @@ def test_a_call_costs_two_script_runs(key, relay):
 async def test_concurrent_requests_share_a_round_trip_and_script_runs(relay, node):
     store = Store(relay.url, "farebox")
     await store.open()
-    echo = make_script("echo", "return { unpack(ARGV, 2) }")
+    echo = Script("echo", lambda: "return { unpack(ARGV, 2) }")
     await store.run(echo, "a", b"", b"")
     node("CONFIG", "RESETSTAT")
     relay.sent = []

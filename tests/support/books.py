@@ -15,7 +15,7 @@ from gateway.ledger.calendar import to_ms
 from gateway.ledger.ledger import SCRIPTS, Ledger
 from gateway.ledger.names import new_id, proof_of, tag_of
 from gateway.settings import Settings
-from gateway.store.scripts import make_script
+from gateway.store.scripts import Script
 from gateway.store.store import Store
 
 # A Saturday evening: Europe's clocks change, and the week and the month end, within four days.
@@ -26,7 +26,7 @@ _NOW = "local NOW = "
 @functools.lru_cache(maxsize=256)
 def _stopped(script):
     clock = 'tonumber(redis.call("GET", string.match(KEYS[1], "^[^:]+") .. ":clock")) or '
-    return make_script(script.name, script.source.replace(_NOW, _NOW + clock))
+    return Script(script.name, lambda: script.source.replace(_NOW, _NOW + clock))
 
 
 class StoppedStore(Store):

@@ -1,9 +1,9 @@
-"""A store whose scripts see Redis's clock moved forward, for windows and expiries that can't be waited for."""
+"""A store whose scripts see Redis's clock moved forward, for what can't be waited for."""
 
 import functools
 import time
 
-from gateway.store.scripts import make_script
+from gateway.store.scripts import Script
 from gateway.store.store import Store
 
 _NOW = "local NOW = "
@@ -12,8 +12,8 @@ _NOW = "local NOW = "
 @functools.lru_cache(maxsize=4096)
 def _shifted(script, key):
     assert script.source.count(_NOW) == 1
-    return make_script(
-        script.name, script.source.replace(_NOW, f'{_NOW}(redis.call("GET", "{key}") or 0) + ')
+    return Script(
+        script.name, lambda: script.source.replace(_NOW, f'{_NOW}(redis.call("GET", "{key}") or 0) + ')
     )
 
 

@@ -97,7 +97,7 @@ class RedisServer:
 
 
 class Api:
-    """One credential's view of a server. The verbs return the JSON of a 200; `request` returns any response."""
+    """One credential's view of a server. The verbs return a 200's JSON; `request` returns any response."""
 
     def __init__(self, server, secret, key_id=None, account=None):
         self.server, self.secret, self.id, self.path = server, secret, key_id, account

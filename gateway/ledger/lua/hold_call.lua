@@ -104,7 +104,7 @@ end
 
 return serve(function(request)
   local earlier = read("holds", request.id)
-  if earlier then return granted(earlier, credits_free((limits_on(chain_of(earlier.account), 1)))) end
+  if earlier then return granted(earlier, credits_free(chain_of(earlier.account))) end
   if read("ended", request.id) then return { refused = "released" } end
 
   local key, refusal = authenticate(request.proof)
@@ -176,6 +176,5 @@ return serve(function(request)
     save("handoffs", handoff.id, handoff)
   end
   place_hold(chain, hold, owners, NOW + request.lease_ms)
-  local remaining = credits_free(limits)
-  return granted(hold, remaining and math.max(0, remaining - held[CREDITS]))
+  return granted(hold, credits_free(chain))
 end)

@@ -42,5 +42,5 @@ return serve(function(request)
     if entry.refused then entry = call end
   end
   local chain = chain_of(entry.account)
-  return { charged = entry.charged, remaining = chain and credits_free((limits_on(chain, 1))) }
+  return { charged = entry.charged, remaining = chain and credits_free(chain) }
 end)

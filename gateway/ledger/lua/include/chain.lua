@@ -29,7 +29,10 @@ local function account_at(path)
   return account
 end
 
+local saved = {}
 local function save_account(account)
+  if saved[account] then return end
+  saved[account] = true
   save("accounts", account.path, account)
 end
 

@@ -10,6 +10,6 @@ local function describe_account(chain)
   local stopped = stopped_on(chain)
   return {
     account = account, about = read("about", account.path), limits = limits, inherited = inherited,
-    stopped = stopped, timezone = tree.timezone, remaining = credits_free((limits_on(chain, 1))),
+    stopped = stopped, timezone = tree.timezone, remaining = credits_free(chain),
   }
 end

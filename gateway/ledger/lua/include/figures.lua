@@ -7,24 +7,30 @@ local function current_windows()
 end
 
 -- Adds `amounts` times `sign` to the used (offset 0), HELD or PARKED figures along the chain.
+-- This is the innermost loop of every call, so it is written out, and skips what is mostly zero.
 local function count(chain, claim, offset, amounts, sign)
-  local windows = claim.windows
+  local windows, most, start = claim.windows, AMOUNT_MAX, START
   local a, b, c, d, e, f = unpack(amounts)
   if sign < 0 then a, b, c, d, e, f = -a, -b, -c, -d, -e, -f end
+  local A, B, C, D, E, F = offset + 1, offset + 2, offset + 3, offset + 4, offset + 5, offset + 6
+  local has_rest, is_refund = d ~= 0 or e ~= 0 or f ~= 0, a < 0 or b < 0 or c < 0 or d < 0 or e < 0
   for depth = claim.top or 1, #chain do
     local account = chain[depth]
+    local tallies = account.tallies
+    -- What is held is bounded when it is admitted. What is used is a running total, and saturates;
+    -- no window's does before that for life.
+    local life = tallies[LIFE]
+    local may_saturate = offset == 0 and (is_refund or life[1] + life[2] + life[3] + life[4] + life[5] + a + b + c + d + e > most / 2)
     for window = 1, #windows do
-      local tally = account.tallies[window]
-      if tally[START] == windows[window] then
-        if offset == PARKED and not tally[PARKED + 1] then
-          for r = 1, #RESOURCES do tally[PARKED + r] = 0 end
+      local tally = tallies[window]
+      if tally[start] == windows[window] then
+        if not tally[A] then
+          for r = A, F do tally[r] = 0 end
         end
-        tally[offset + 1], tally[offset + 2] = tally[offset + 1] + a, tally[offset + 2] + b
-        tally[offset + 3], tally[offset + 4] = tally[offset + 3] + c, tally[offset + 4] + d
-        tally[offset + 5], tally[offset + 6] = tally[offset + 5] + e, tally[offset + 6] + f
-        -- What is held is bounded when it is admitted. What is used is a running total, and saturates.
-        for r = 1, offset == 0 and STORAGE - 1 or 0 do
-          if tally[r] > AMOUNT_MAX then tally[r] = AMOUNT_MAX elseif tally[r] < 0 then tally[r] = 0 end
+        tally[A], tally[B], tally[C] = tally[A] + a, tally[B] + b, tally[C] + c
+        if has_rest then tally[D], tally[E], tally[F] = tally[D] + d, tally[E] + e, tally[F] + f end
+        if may_saturate then
+          for r = A, E do tally[r] = math.max(0, math.min(most, tally[r])) end
         end
       end
     end

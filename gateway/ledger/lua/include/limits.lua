@@ -24,8 +24,8 @@ local function ceiling_of(account, name, window)
   return ceiling
 end
 
--- The named limit of the account at `depth`, or nil if it has none. `wrapping_up` opens the reserve.
-local function limit_of(chain, depth, name, wrapping_up)
+-- The figures of the named limit at `depth`, or nothing if there is none. `wrapping_up` opens the reserve.
+local function figures_of(chain, depth, name, wrapping_up)
   local account = chain[depth]
   local r, window = parse_limit_name(name)
   local ceiling, used, held, parked, reserve
@@ -41,12 +41,17 @@ local function limit_of(chain, depth, name, wrapping_up)
   end
   -- The reserve is inherited, so it may meet a cap too small for it.
   reserve = reserve and math.min(reserve, math.floor(ceiling / 2)) or 0
-  local left = ceiling - used - reserve
   -- A call in flight returns its slot of a calls/minute cap only by failing, which is not worth waiting for.
   if r == CALLS and window == MINUTE then parked = held end
-  return {
+  local left = ceiling - used - reserve
+  return r, left - held, left - parked, window, ceiling, used, held, reserve
+end
+
+local function limit_of(chain, depth, name, wrapping_up)
+  local r, free, room, window, ceiling, used, held, reserve = figures_of(chain, depth, name, wrapping_up)
+  return r and {
     depth = depth, name = name, r = r, window = window, ceiling = ceiling, used = used, held = held,
-    reserve = reserve, free = left - held, room = left - parked,
+    reserve = reserve, free = free, room = room,
   }
 end
 
@@ -63,12 +68,16 @@ local function limits_on(chain, top, wrapping_up)
 end
 
 -- The credits available on the chain, or nil if nothing limits them.
-local function credits_free(limits)
-  local least
-  for index = 1, #limits do
-    local limit = limits[index]
-    if limit.r == CREDITS and (not least or limit.free < least) then least = limit.free end
+local function credits_free(chain)
+  local least, owned
+  for depth = #chain, 1, -1 do
+    for name in pairs(chain[depth].caps) do
+      local r, free = figures_of(chain, depth, name)
+      if r == CREDITS and (not least or free < least) then least = free end
+    end
+    owned = owned or (chain[depth].balances and select(2, figures_of(chain, depth, "credits/balance")))
   end
+  least = least and owned and math.min(least, owned) or least or owned
   return least and math.max(0, least)
 end
 
