@@ -54,7 +54,9 @@ async def _name_of(visit: Visit, key_id: str) -> str:
 
 async def show(visit: Visit) -> web.Response:
     handoff = await get_handoff(visit.ask(visit.request.match_info["id"]), validate(WaitQuery, {}))
-    path, decision = handoff["account"], handoff["decision"]
+    blocking, decision = handoff["blocked_by"]["account"], handoff["decision"]
+    # When a team's cap ends, what matters is where the team's money went, not who happened to ask next.
+    path = blocking if visit.actor.sees(blocking) else handoff["account"]
     activity = None
     # A handoff can outlive its account, which may have been archived.
     for described in await accounts.read_many(visit.ledger, [path]):

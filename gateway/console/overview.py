@@ -63,6 +63,8 @@ def _full_caps(described: Reply) -> Iterator[FullCap]:
                 resets_ms=cap.get("resets_at"),
                 now_ms=int(time.time() * 1000),
             )
+            if cap["cap"] in account.get("handoffs", ()):
+                words = "has refused calls"
             fullness = cap["used"] / max(1, cap["limit"])
             yield FullCap(fullness, view["path"], cap["cap"], view["caps"][cap["cap"]], words)
 

@@ -17,7 +17,8 @@ DAYS = 30
 # Spend this young would be a column or two by day, so it is drawn from the journal.
 YOUNG_DAYS = 2
 COLUMNS = 30
-_STEPS_SECONDS = (1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200)
+# Each makes the whole axis, and its half, a round time.
+_STEPS_SECONDS = (2, 4, 8, 20, 40, 60, 120, 240, 480, 1200, 2880, 5760)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Cost per completed task, on a page or as CSV."""
 
 from decimal import Decimal
+from typing import Any
 
 from aiohttp import web
 
@@ -10,6 +11,10 @@ from gateway.errors import GatewayError
 
 # The dearest groups are drawn; the CSV has them all.
 GROUPS_SHOWN_MAX = 100
+
+
+def _highest(rows: list[dict[str, Any]], column: str) -> float:
+    return max((float(row[column] or 0) for row in rows), default=0)
 
 
 async def show(visit: Visit) -> web.Response:
@@ -37,5 +42,5 @@ async def show(visit: Visit) -> web.Response:
         done=done,
         tasks=sum(row["tasks"] for row in rows),
         # A wide interval around a few tasks runs off the scale rather than flatten every other row.
-        scale=max((float(row["cost_per_done"] or 0) for row in shown), default=0) * 1.5,
+        scale=min(_highest(shown, "cost_per_done_high"), 3 * _highest(shown, "cost_per_done")),
     )

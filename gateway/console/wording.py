@@ -36,11 +36,11 @@ _PERIOD_NAMES = {
 
 
 def money(credits: str | float | Decimal | None, exact: bool = False) -> str:
-    """To the cent from a dollar up, and to three digits below, where a cent would hide a call's cost."""
+    """To the cent from ten cents up, and to three digits below, where a cent would hide a call's cost."""
     if credits is None:
         return "–"
     size = abs(number := Decimal(str(credits)))
-    places = 9 if exact else 2 if size >= 1 or not size else min(9, 2 - size.adjusted())
+    places = 9 if exact else 2 if size * 10 >= 1 or not size else min(9, 2 - size.adjusted())
     whole, _, fraction = f"{size:,.{places}f}".partition(".")
     return f"{'-' if number < 0 else ''}${whole}.{fraction.rstrip('0'):0<2}"
 
@@ -59,6 +59,11 @@ def amount(value: str | int, name: str, exact: bool = False) -> str:
 
 def cap_name(name: str) -> str:
     return f"{_PERIOD_NAMES[name.partition('/')[2]]} cap"
+
+
+def window(name: str) -> str:
+    period = name.partition("/")[2]
+    return "today" if period == "day" else period and f"this {period}"
 
 
 def counted(count: int, noun: str) -> str:
@@ -105,7 +110,7 @@ def entry_details(entry: Mapping[str, Any]) -> str:
         parts.append(f"{counted(entry['lots'], 'lot')} of {entry.get('resource')}")
     if "price" in entry:
         parts.append(f"at {money(entry['price'], True)}")
-    if "amount" in entry:
+    if "amount" in entry and "lots" not in entry:
         parts.append(amount(entry["amount"], entry["resource"], True))
     if entry.get("other"):
         parts.append(f"with {entry['other']}")

@@ -137,3 +137,13 @@ def test_a_mangled_address_is_never_a_server_error(console, admin, root, name):
     for page in (*PAGES, f"/accounts/{root}", "/handoffs/x"):
         scope = "&".join(f"{each}={root}" for each in ("under", "account") if each != name)
         assert console.http.get(f"/console{page}?{scope}&{name}={root}~%00%ff%3C").status_code < 500
+
+
+def test_a_teams_handoff_shows_who_spent_the_teams_money(console, admin, root):
+    team = admin.open(root, caps={"credits/day": "0.01"})
+    team.chat(headers={"X-Farebox-Task": "spender"}, max_tokens=20)
+    page = f"/handoffs/{refused(team, headers={'X-Farebox-Task': 'latecomer'})['id']}"
+    assert "Who spent it spender" in console.read(page) and "for today only" in console.read(page)
+    assert "has refused calls" in console.read(under=root)
+    below = Visitor(console.server, admin.key(f"{root}/latecomer", "manager").secret).read(page)
+    assert "Only a manager above" in below and "spender" not in below

@@ -4,6 +4,8 @@ const REFRESH_MS = 5000;
 // A page that is slow to make is asked for less often, so that open tabs can't load the gateway.
 const REST_FACTOR = 20;
 const ANSWER_MS_MAX = 30000;
+const REST_MS_MAX = 60000;
+const FIELD = "input:not([type=hidden])";
 
 function isInUse(part) {
   const selection = getSelection();
@@ -22,7 +24,8 @@ function replace(part, fresh) {
   const place = focused.matches("a") ? sameLinks(part).indexOf(focused) : -1;
   const twin = sameLinks(document.adoptNode(fresh))[place];
   if (part.isEqualNode(fresh) || (isInUse(part) && !twin) || part.matches(":active")) return;
-  if (twin && part.querySelector("input:not([type=hidden])")) return;
+  // A form that is still wanted stays as it is: an amount must not change just before it is approved.
+  if (part.querySelector(FIELD) && fresh.querySelector(FIELD)) return;
   part.replaceWith(fresh);
   twin?.focus({ preventScroll: true });
 }
@@ -50,10 +53,10 @@ async function keepFresh() {
   const started = performance.now();
   if (!document.hidden) await refresh().catch(() => warn("These figures may be out of date. Trying again…"));
   clearTimeout(timer);
-  timer = setTimeout(keepFresh, Math.min(60000, Math.max(REFRESH_MS, REST_FACTOR * (performance.now() - started))));
+  timer = setTimeout(keepFresh, Math.min(REST_MS_MAX, Math.max(REFRESH_MS, REST_FACTOR * (performance.now() - started))));
 }
 
-if (document.querySelector("[data-live]") && !(location.search && document.querySelector(".filter .fault"))) {
+if (document.querySelector("[data-live]") && !document.querySelector(".filter .fault")) {
   timer = setTimeout(keepFresh, REFRESH_MS);
   document.addEventListener("visibilitychange", keepFresh);
 }
