@@ -200,6 +200,8 @@ class Server:
         message = message.replace("give `account`", "name one, as this command's --help shows")
         if status == 401:
             message += f"\nThe credential came from {self._source}."
+        elif code == "forbidden" and self._source == "FAREBOX_API_KEY":
+            message += "\nThe credential came from FAREBOX_API_KEY, which wins over the admin token."
         elif status == 404 and noun in _LISTINGS and "farebox " not in message:
             message += f" See them with: farebox {noun} list"
         return Failure(message, _EXIT_BY_STATUS.get(status, Exit.FAILED), code)

@@ -29,7 +29,8 @@ def test_the_data_directorys_token_goes_only_to_its_own_server(offline, start_fa
 def test_a_key_wins_over_the_admin_token(cli, admin, root):
     both = cli.using(FAREBOX_API_KEY=admin.open(root, caps={"credits": "1"}).secret)
     assert both.json("accounts", "show")["path"] == root
-    both("accounts", "update", root, "--cap", "credits=2", code=4)
+    refusal = both("accounts", "update", root, "--cap", "credits=2", code=4).stderr
+    assert "came from FAREBOX_API_KEY" in refusal
 
 
 def test_a_bad_credential_is_traced_and_not_repeated(cli):
