@@ -92,5 +92,10 @@ def describe(resource: str, amount: int) -> str:
     """An amount for a person to read: `$0.50`, `$0.0031`, `12,000 tokens`."""
     if resource != "credits":
         return f"{amount:,} {resource}"
-    whole, _, fraction = format_credits(abs(amount)).partition(".")
-    return f"{'-' if amount < 0 else ''}${int(whole):,}.{fraction:0<2}"
+    return dollars(Decimal(format_credits(amount)))
+
+
+def dollars(credits: Decimal) -> str:
+    """Every digit that matters, and at least two decimal places."""
+    whole, _, fraction = f"{abs(credits):,f}".partition(".")
+    return f"{'-' if credits < 0 else ''}${whole}.{fraction.rstrip('0'):0<2}"

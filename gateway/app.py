@@ -11,7 +11,7 @@ from gateway import api, console, metrics
 from gateway.amounts import NANOS_PER_CREDIT
 from gateway.errors import GatewayError, quoted
 from gateway.ledger.ledger import Ledger
-from gateway.ledger.names import is_same_secret
+from gateway.names import is_same_secret
 from gateway.pricing.routes import Router
 from gateway.proxy import routes as model_routes
 from gateway.proxy.call import Proxy

@@ -5,7 +5,8 @@ import os
 from gateway.paths import DataDir
 from gateway.pricing.catalogue import load_catalogue
 from gateway.pricing.config import ModelsConfig
-from gateway.pricing.routes import Router, providers_from_environment
+from gateway.pricing.providers import providers_from_environment
+from gateway.pricing.routes import Router
 from gateway.settings import ConfigError, Settings
 from gateway.simulated import with_demo_model
 

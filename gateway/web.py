@@ -8,6 +8,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from gateway.errors import GatewayError
+from gateway.names import SECRET_PREFIX
 
 
 def credential(request: web.BaseRequest) -> str:
@@ -24,7 +25,7 @@ def credential(request: web.BaseRequest) -> str:
             "invalid_api_key", "No key was sent. Send a Farebox key as `Authorization: Bearer sk-fb-…`."
         )
     # Anthropic's clients send both headers when a provider's key is also in their environment.
-    return next((secret for secret in given if secret.startswith("sk-fb-")), given[0])
+    return next((secret for secret in given if secret.startswith(SECRET_PREFIX)), given[0])
 
 
 def _too_large(limit: int) -> GatewayError:

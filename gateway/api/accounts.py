@@ -192,8 +192,8 @@ def account_view(described: Reply) -> Account:
         "path": account["path"],
         # Pausing or closing an account does the same to all under it.
         "state": described.get("stopped", {}).get("refused", "open").removeprefix("account_"),
-        "spent": amounts_view(life[:6]),
-        "held": amounts_view(life[6:12]),
+        "spent": amounts_view(life[accounts.USED]),
+        "held": amounts_view(life[accounts.HELD]),
         "remaining": optional_credits(described.get("remaining")),
         "caps": {
             cap["cap"]: cap_view(cap) for cap in sorted(described["limits"], key=lambda cap: cap["cap"])

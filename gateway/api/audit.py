@@ -8,7 +8,7 @@ from gateway.api.operations import Ask, operation
 from gateway.api.shapes import AccountPath, Shape
 from gateway.api.turns import Turns
 from gateway.books.audit import audit
-from gateway.ledger.names import root_of
+from gateway.names import root_of
 
 # An audit reads its tree's whole journal, so a tree's keys may run this many at once in one worker.
 AUDITS_PER_TREE_MAX = 4

@@ -15,7 +15,7 @@ from gateway.errors import GatewayError, quoted
 from gateway.ledger import keys
 from gateway.ledger.authority import Actor
 from gateway.ledger.ledger import IDEMPOTENCY_MS, Ledger
-from gateway.ledger.names import parse_path
+from gateway.names import parse_path
 from gateway.web import credential, has_left, json_response, read_body
 
 # Room for the largest stored content, with its escapes.

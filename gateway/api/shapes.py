@@ -26,7 +26,7 @@ from gateway.amounts import (
     resource_of,
 )
 from gateway.errors import quoted
-from gateway.ledger.names import DEPTH_MAX, SEGMENT_PATTERN, parse_path
+from gateway.names import DEPTH_MAX, SEGMENT_PATTERN, parse_path
 
 PAGE_ROWS_MAX = 1_000
 LABEL_PATTERN = r"[A-Za-z0-9._-]{1,64}"

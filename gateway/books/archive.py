@@ -19,8 +19,8 @@ from gateway.books.raw import unpack
 from gateway.books.replay import CHARGES, Replay
 from gateway.ledger.calendar import DAY_MS
 from gateway.ledger.ledger import Ledger
-from gateway.ledger.names import tag_of
 from gateway.ledger.refusals import Reply
+from gateway.names import tag_of
 from gateway.paths import DataDir
 
 ARCHIVE_SECONDS = 5

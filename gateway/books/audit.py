@@ -19,7 +19,7 @@ from gateway.books.pins import pinned
 from gateway.books.raw import run_raw, unpack
 from gateway.books.replay import Entry, Figures, Replay, Totals
 from gateway.ledger.ledger import Ledger
-from gateway.ledger.names import covers, tag_of
+from gateway.names import covers, tag_of
 
 # Redis serves nobody else during a script, nor this process while it works through a slice.
 RECORDS_PER_SLICE = 100

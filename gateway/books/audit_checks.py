@@ -6,10 +6,9 @@ from typing import Any
 
 from gateway.amounts import RESOURCES, describe, resource_of
 from gateway.books.replay import NOTHING, WINDOWS, Entry, Figures, add_up, chain_of
+from gateway.ledger.accounts import HELD, PARKED, START, USED
 
 Record = dict[str, Any]
-# The places in a tally, as lua/include/chain.lua lays them out.
-_USED, _HELD, _START, _PARKED = slice(0, 6), slice(6, 12), 12, slice(13, 19)
 _NO_BALANCE = {"total": 0, "held": 0, "parked": 0}
 
 
@@ -27,7 +26,7 @@ def _differ_each(what: str, found: Sequence[int], expected: Sequence[int], sourc
 def _tally(account: Record, window: int, start: int, part: slice) -> Sequence[int]:
     """A tally of a window that has ended counts as empty."""
     tallies = account["tallies"]
-    return (window < len(tallies) and tallies[window][_START] == start and tallies[window][part]) or NOTHING
+    return (window < len(tallies) and tallies[window][START] == start and tallies[window][part]) or NOTHING
 
 
 def _balances(account: Record, figures: Figures) -> Iterator[tuple[str, Record, Sequence[int]]]:
@@ -43,7 +42,7 @@ def check_account(account: Record, figures: Figures, starts: Sequence[int]) -> I
     if account["state"] != figures.state:
         yield f"{path}: it is {account['state']}, but {figures.state} by the journal."
     for window, start in enumerate(starts):
-        used, expected = _tally(account, window, start, _USED), figures.used_since(window, start)
+        used, expected = _tally(account, window, start, USED), figures.used_since(window, start)
         yield from _differ_each(f"{path}: used ({WINDOWS[window]})", used, expected, "the journal")
     caps = dict(account["caps"])
     for name in sorted(caps.keys() | figures.caps.keys()):
@@ -77,7 +76,7 @@ def check_held(
     if account["holds"] != own:
         yield f"{path}: it counts {account['holds']} open holds, but has {own}."
     parked = [hold for hold in holds if hold.get("parked")]
-    for name, part, counted in (("held", _HELD, holds), ("parked", _PARKED, parked)):
+    for name, part, counted in (("held", HELD, holds), ("parked", PARKED, parked)):
         for window, start in enumerate(starts):
             amounts = [hold["held"] for hold in counted if hold["windows"][window] == start]
             expected = add_up([*amounts, (*NOTHING[1:], 0 if window else figures.stored)])

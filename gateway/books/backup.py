@@ -19,7 +19,7 @@ from gateway.books.raw import run_raw, unpack
 from gateway.errors import GatewayError
 from gateway.ledger.calendar import to_rfc3339
 from gateway.ledger.ledger import Ledger, LedgerUnavailable
-from gateway.ledger.names import tag_of
+from gateway.names import tag_of
 from gateway.store.lane import StoreUnavailable
 from gateway.store.store import FORMAT_VERSION
 

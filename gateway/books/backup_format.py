@@ -10,7 +10,7 @@ from typing import IO, Annotated, Any, Literal
 import msgspec
 
 from gateway.errors import GatewayError
-from gateway.ledger.names import SEGMENT_PATTERN, tag_of
+from gateway.names import SEGMENT_PATTERN, tag_of
 from gateway.store.store import FORMAT_VERSION
 
 # The largest stored content, in base64, fits three times over.

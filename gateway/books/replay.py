@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from gateway.amounts import AMOUNT_MAX, PERIODS, RESOURCES, describe
-from gateway.ledger.names import covers
+from gateway.names import covers
 
 Entry = dict[str, Any]
 WINDOWS = ("life", *PERIODS)

@@ -12,8 +12,8 @@ from gateway.errors import GatewayError, quoted
 from gateway.ledger.authority import Actor
 from gateway.ledger.calendar import DAY_MS, to_rfc3339
 from gateway.ledger.ledger import Ledger
-from gateway.ledger.names import tag_of
 from gateway.ledger.views import labels_view
+from gateway.names import tag_of
 
 # A few milliseconds of work, for Redis and for the event loop.
 SLICE_ROWS = 1_000

@@ -14,6 +14,7 @@ from gateway.cli.options import FUTURE, SECONDS, examples, limit_option, one_of,
 from gateway.cli.output import Column, commands, details, listing, print_json, say
 from gateway.cli.server import Server, route
 from gateway.cli.text import Json
+from gateway.names import SECRET_PREFIX
 
 quiet_option = click.option("--quiet", "-q", is_flag=True, help="Print the key alone.")
 
@@ -154,7 +155,8 @@ def list_keys(server: Server, path: str | None, limit: int, as_json: bool) -> No
 
 def _key_id(id: str) -> str:
     """A leaked secret is often all that a person has. It starts with its id, which alone is sent."""
-    return f"key_{id.strip().removeprefix('sk-fb-')[:32]}" if id.strip().startswith("sk-fb-") else id
+    typed = id.strip()
+    return f"key_{typed.removeprefix(SECRET_PREFIX)[:32]}" if typed.startswith(SECRET_PREFIX) else id
 
 
 @keys.command(epilog=examples("farebox keys revoke key_822b33ad87c1bbb1902e526fae1a2fa6"))

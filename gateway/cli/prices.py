@@ -92,7 +92,8 @@ def show(model: str, config: Path | None, data_dir: Path | None, as_json: bool) 
     from gateway.pricing.catalogue import load_catalogue
     from gateway.pricing.config import ModelsConfig
     from gateway.pricing.kinds import KINDS
-    from gateway.pricing.routes import Router, providers_from_environment
+    from gateway.pricing.providers import providers_from_environment
+    from gateway.pricing.routes import Router
     from gateway.routing import build_router
 
     with _settings(config, data_dir) as settings:

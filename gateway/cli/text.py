@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
-from gateway.amounts import resource_of
+from gateway.amounts import dollars, resource_of
 
 # Whole escape sequences, so that their parameters don't stay behind as litter.
 _ESCAPES = re.compile(r"(\x1b\[|\x9b)[0-?]*[ -/]*[@-~]|(\x1b\]|\x9d)[^\x07\x1b\x9c]*(\x07|\x1b\\|\x9c)")
@@ -26,12 +26,7 @@ def clean(value: object, *, lines: bool = False) -> str:
 
 
 def money(credits: object) -> str:
-    """Exact, with at least two decimal places."""
-    if credits is None:
-        return ""
-    number = Decimal(str(credits))
-    whole, _, fraction = f"{abs(number):,f}".partition(".")
-    return f"{'-' * (number < 0)}${whole}.{fraction.rstrip('0'):0<2}"
+    return "" if credits is None else dollars(Decimal(str(credits)))
 
 
 def estimate(credits: object) -> str:

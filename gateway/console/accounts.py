@@ -23,7 +23,7 @@ from gateway.console import spend
 from gateway.console.overview import biggest_children
 from gateway.console.visit import Visit, blamed_on
 from gateway.errors import GatewayError
-from gateway.ledger.names import hash_secret
+from gateway.names import hash_secret
 
 PAGE_ROWS = 50
 JOURNAL_ROWS_SHOWN = 10

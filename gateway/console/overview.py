@@ -23,8 +23,6 @@ from gateway.ledger.refusals import Reply
 ROWS = 8
 # The admin's overview ranks this many trees at most, and says so.
 TREES_MAX = 200
-# The place of the window's start in a stored tally.
-_START = 12
 
 
 class FullCap(NamedTuple):
@@ -54,7 +52,7 @@ def _full_caps(described: Reply) -> Iterator[FullCap]:
     for cap in described["limits"]:
         period = cap["cap"].partition("/")[2]
         if period != "minute" and cap["used"] and view["state"] != "closed":
-            start_ms = account["tallies"][PERIODS.index(period) + 1][_START] if period else 0
+            start_ms = account["tallies"][PERIODS.index(period) + 1][accounts.START] if period else 0
             words = outlook(
                 used=cap["used"],
                 limit=cap["limit"],

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from gateway.ledger import accounts
 from gateway.ledger.ledger import LUA, Ledger
-from gateway.ledger.names import covers, tag_of
 from gateway.ledger.refusals import Reply
+from gateway.names import covers, tag_of
 from gateway.store.scripts import load_scripts
 
 SCRIPTS = load_scripts(Path(__file__).parent / "lua", LUA)

@@ -11,7 +11,7 @@ from gateway.console import accounts, exchange, handoffs, overview, sessions, ta
 from gateway.console.visit import COOKIE, Page, Visit
 from gateway.errors import GatewayError
 from gateway.ledger.ledger import Ledger
-from gateway.ledger.names import is_same_secret
+from gateway.names import is_same_secret
 from gateway.web import read_body
 
 # Room for the longest text that the API takes, with every character escaped.

@@ -11,7 +11,7 @@ from gateway.ledger import keys
 from gateway.ledger.authority import ADMIN, Actor
 from gateway.ledger.calendar import DAY_MS
 from gateway.ledger.ledger import Ledger
-from gateway.ledger.names import Proof, hash_secret, is_same_secret, proof_of
+from gateway.names import Proof, hash_secret, is_same_secret, proof_of
 
 # A week on call without typing a key into a phone at night.
 SESSION_MS = 7 * DAY_MS

@@ -7,7 +7,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
-from gateway.amounts import resource_of
+from gateway.amounts import dollars, resource_of
 
 RESOURCE_NAMES = {
     "credits": "Credits ($)",
@@ -41,8 +41,7 @@ def money(credits: str | float | Decimal | None, exact: bool = False) -> str:
         return "–"
     size = abs(number := Decimal(str(credits)))
     places = 9 if exact else 2 if size * 10 >= 1 or not size else min(9, 2 - size.adjusted())
-    whole, _, fraction = f"{size:,.{places}f}".partition(".")
-    return f"{'-' if number < 0 else ''}${whole}.{fraction.rstrip('0'):0<2}"
+    return dollars(Decimal(f"{number:.{places}f}"))
 
 
 def figure(value: str | int, name: str, exact: bool = False) -> str:

@@ -5,8 +5,8 @@ from gateway.errors import GatewayError
 from gateway.exchange import SCRIPTS
 from gateway.ledger.authority import Actor, no_such
 from gateway.ledger.ledger import Ledger, LedgerUnavailable, cursor_number
-from gateway.ledger.names import new_id, tag_in, tag_of
 from gateway.ledger.refusals import Reply
+from gateway.names import new_id, tag_in, tag_of
 
 LOT_SIZES = {"tokens": 1_000, "compute_ms": 1_000, "storage_bytes": 1_000_000, "bandwidth_bytes": 1_000_000}
 # One look at the book or the history reads this many records at most, however long they are.

@@ -4,8 +4,8 @@ from gateway.errors import GatewayError
 from gateway.exchange import SCRIPTS
 from gateway.ledger.authority import Actor, no_such
 from gateway.ledger.ledger import Ledger
-from gateway.ledger.names import new_id, root_of, tag_in, tag_of
 from gateway.ledger.refusals import Reply
+from gateway.names import new_id, root_of, tag_in, tag_of
 
 
 async def offer(

@@ -9,9 +9,11 @@ import orjson
 from gateway.errors import GatewayError
 from gateway.ledger.authority import SETTINGS, Actor, check_caps, check_setting, no_account
 from gateway.ledger.ledger import SCRIPTS, Ledger
-from gateway.ledger.names import tag_of
 from gateway.ledger.refusals import Reply, StaleRevision
+from gateway.names import tag_of
 
+# The places in a stored tally, as lua/include/chain.lua lays them out.
+USED, HELD, START, PARKED = slice(0, 6), slice(6, 12), 12, slice(13, 19)
 LABELS_MAX = 16
 # A change is judged against the account as it was read, and judged again if another got in first.
 CHANGE_ATTEMPTS_MAX = 50

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from gateway.errors import GatewayError, quoted
-from gateway.ledger.names import covers
+from gateway.names import covers
 
 Role = Literal["agent", "manager", "admin"]
 

@@ -8,8 +8,8 @@ from typing_extensions import TypedDict
 from gateway.amounts import AMOUNT_MAX, RESOURCES, ceil_div, describe, resource_of, to_json
 from gateway.errors import GatewayError, quoted
 from gateway.ledger.calendar import optional_time, to_rfc3339
-from gateway.ledger.names import covers
 from gateway.ledger.views import Amount
+from gateway.names import covers
 
 # A suggested increase pays for at least this many more calls like the refused one.
 SUGGESTED_CALLS = 5

@@ -9,8 +9,8 @@ from gateway.errors import GatewayError
 from gateway.ledger.authority import Actor, no_such
 from gateway.ledger.handoff_views import suggested_increase
 from gateway.ledger.ledger import SCRIPTS, Ledger
-from gateway.ledger.names import tag_in, tag_of
 from gateway.ledger.refusals import Reply
+from gateway.names import tag_in, tag_of
 
 # The decision may be taken on another replica, so waiting is polling. Waiters share round trips.
 POLL_SECONDS = 0.25

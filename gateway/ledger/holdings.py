@@ -3,8 +3,8 @@
 from gateway.errors import GatewayError
 from gateway.ledger.authority import Actor, no_account
 from gateway.ledger.ledger import SCRIPTS, Ledger
-from gateway.ledger.names import new_id, root_of, tag_of
 from gateway.ledger.refusals import Reply
+from gateway.names import new_id, root_of, tag_of
 
 
 async def transfer(

@@ -8,8 +8,8 @@ from gateway.errors import GatewayError
 from gateway.ledger.authority import Actor, no_such
 from gateway.ledger.calendar import DAY_MS
 from gateway.ledger.ledger import SCRIPTS, Ledger
-from gateway.ledger.names import new_id, tag_in, tag_of
 from gateway.ledger.refusals import Reply
+from gateway.names import new_id, tag_in, tag_of
 
 # However often it is extended, a hold ends this long after it was placed.
 HOLD_LIFE_MS = 7 * DAY_MS

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from gateway import metrics
 from gateway.ledger.ledger import SCRIPTS, Ledger, LedgerUnavailable
-from gateway.ledger.names import tag_of
+from gateway.names import tag_of
 
 # Each round visits the trees in use here or with work left, those last in use, and some of the rest.
 # Every worker does so several times a second, so these numbers set the store's load when nothing happens.

@@ -3,8 +3,8 @@
 from collections.abc import Collection
 
 from gateway.ledger.ledger import SCRIPTS, Ledger, cursor_number
-from gateway.ledger.names import tag_of
 from gateway.ledger.refusals import Reply
+from gateway.names import tag_of
 
 KINDS = (
     *("call", "hold", "correction", "issue", "transfer", "sweep"),

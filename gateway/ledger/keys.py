@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from gateway.ledger.authority import ADMIN, Actor, no_such
 from gateway.ledger.ledger import SCRIPTS, Ledger
-from gateway.ledger.names import (
+from gateway.ledger.refusals import Reply, bad_key, error_for
+from gateway.names import (
     Proof,
     hash_secret,
     is_same_secret,
@@ -14,7 +15,6 @@ from gateway.ledger.names import (
     tag_in,
     tag_of,
 )
-from gateway.ledger.refusals import Reply, bad_key, error_for
 
 
 def is_admin_token(ledger: Ledger, secret: str) -> bool:

@@ -11,8 +11,8 @@ import structlog
 from gateway.errors import GatewayError
 from gateway.ledger.authority import Actor, no_account
 from gateway.ledger.calendar import DAY_MS, windows_at
-from gateway.ledger.names import root_of, tag_of
 from gateway.ledger.refusals import Reply, error_for
+from gateway.names import root_of, tag_of
 from gateway.settings import Settings
 from gateway.store.lane import StoreUnavailable
 from gateway.store.scripts import Script, load_scripts

@@ -9,7 +9,7 @@ from gateway.errors import GatewayError, quoted
 from gateway.ledger.authority import no_account
 from gateway.ledger.calendar import to_rfc3339
 from gateway.ledger.handoff_views import budget_exceeded
-from gateway.ledger.names import DEPTH_MAX
+from gateway.names import DEPTH_MAX
 
 Reply = dict[str, Any]
 

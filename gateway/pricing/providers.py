@@ -5,11 +5,10 @@ from collections.abc import Mapping
 from urllib.parse import quote, urlsplit
 
 from gateway.errors import quoted
+from gateway.names import SECRET_PREFIX
 from gateway.pricing.catalogue import Catalogue
 from gateway.pricing.config import ProviderConfig
 from gateway.pricing.kinds import KINDS, kind_of
-
-_FAREBOX_KEY_PREFIX = "sk-fb-"
 
 
 def providers_from_environment(environ: Mapping[str, str]) -> dict[str, ProviderConfig]:
@@ -20,7 +19,7 @@ def providers_from_environment(environ: Mapping[str, str]) -> dict[str, Provider
     found = {}
     for name, kind in KINDS.items():
         key = environ.get(kind.key_variable or "", "").strip()
-        if kind.base_url and key and not key.startswith(_FAREBOX_KEY_PREFIX):
+        if kind.base_url and key and not key.startswith(SECRET_PREFIX):
             found[name] = ProviderConfig.model_validate({"kind": name, "api_key_env": kind.key_variable})
     return found
 

@@ -15,10 +15,8 @@ from gateway.pricing.catalogue import Catalogue
 from gateway.pricing.config import ModelsConfig, PriceConfig
 from gateway.pricing.families import UNKNOWN, Family, family_of
 from gateway.pricing.kinds import KINDS
-from gateway.pricing.providers import Provider, providers_from_environment
+from gateway.pricing.providers import Provider
 from gateway.pricing.rates import TOOL_FEES
-
-__all__ = ["Provider", "Route", "Router", "providers_from_environment", "unpriced"]
 
 MODEL_CHARS_MAX = 256
 # Callers choose model names, so what is remembered about them is bounded.

@@ -1,7 +1,7 @@
 """Bounds on what calls may occupy in one process, shared so that a flood leaves room for others."""
 
 from gateway.errors import GatewayError
-from gateway.ledger.names import Proof
+from gateway.names import Proof
 
 # A key may take as much as is still free, so half at most; a tree four times that, so four fifths at most.
 TREE_SHARE = 4

@@ -11,8 +11,8 @@ from gateway.errors import GatewayError, quoted
 from gateway.ledger import keys
 from gateway.ledger.authority import Actor
 from gateway.ledger.ledger import Ledger
-from gateway.ledger.names import Proof, parse_path, proof_of
 from gateway.ledger.refusals import bad_key
+from gateway.names import Proof, parse_path, proof_of
 from gateway.web import credential
 
 TASK_HEADER = "X-Farebox-Task"

@@ -16,8 +16,8 @@ from gateway.errors import GatewayError
 from gateway.ledger import accounts, handoffs
 from gateway.ledger.calls import CallHold, Calls
 from gateway.ledger.ledger import Ledger
-from gateway.ledger.names import Proof, new_id
 from gateway.ledger.refusals import Reply, bad_key, error_for
+from gateway.names import Proof, new_id
 from gateway.pricing.routes import Route
 from gateway.pricing.tokens import TokenCounter
 from gateway.proxy.admission import FairShare

@@ -14,7 +14,7 @@ from gateway.dialects import Outcome, Plan
 from gateway.errors import GatewayError
 from gateway.ledger.calls import NOTHING, CallHold
 from gateway.ledger.ledger import BYTES_SLICE
-from gateway.ledger.names import new_id
+from gateway.names import new_id
 from gateway.proxy.holder import Call
 from gateway.proxy.upstream import (
     NOT_SENT,

@@ -6,7 +6,7 @@ from pathlib import Path
 import structlog
 
 from gateway.notify import check_webhooks
-from gateway.routing import build_router
+from gateway.routing import build_router, is_simulated
 from gateway.settings import ConfigError, Settings, load_settings
 
 # These take a restart. A reload changes all the others.
@@ -44,6 +44,8 @@ class Launch:
         """With the config as it stands now; or None, after logging what is wrong with it."""
         try:
             fresh = read_settings(self.config, self.flags)
+            if is_simulated(fresh) and not is_simulated(self.settings):
+                raise ConfigError("The config names no provider. To go back to the simulated one, restart.")
         except ConfigError as error:
             log_failed_reload(error)
             return None

@@ -17,7 +17,7 @@ from gateway.ledger.housekeeping import Housekeeper
 from gateway.ledger.ledger import Ledger
 from gateway.notify import Notifier
 from gateway.pricing.tokens import ENCODINGS
-from gateway.routing import build_router
+from gateway.routing import build_router, is_simulated
 from gateway.server.background import Background
 from gateway.server.connections import Connections
 from gateway.server.launch import Launch, log_failed_reload
@@ -87,9 +87,10 @@ class Worker:
             stack.push_async_callback(store.close)
             if not await self._reach(store):
                 return
-            provider, self._simulated_url = await simulated.start()
-            stack.push_async_callback(provider.cleanup)
             settings = self._launch.settings
+            if is_simulated(settings):
+                provider, self._simulated_url = await simulated.start()
+                stack.push_async_callback(provider.cleanup)
             ledger = Ledger(store, settings)
             gateway = self._gateway = Gateway(ledger, build_router(settings, self._simulated_url))
             stack.push_async_callback(gateway.proxy.upstream.close)

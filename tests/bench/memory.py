@@ -11,7 +11,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from gateway.ledger.names import tag_of
+from gateway.names import tag_of
 from tests.bench.speed.load import Work, running, wrk
 from tests.support.provider import completion, usage
 from tests.support.servers import Farebox, RedisServer, eventually, free_port, nanos

@@ -16,7 +16,7 @@ from gateway.exchange import orders
 from gateway.ledger import accounts
 from gateway.ledger.authority import ADMIN
 from gateway.ledger.ledger import Ledger
-from gateway.ledger.names import tag_of
+from gateway.names import tag_of
 from gateway.settings import Settings
 from gateway.store.store import Store
 from tests.support.economy import in_batches

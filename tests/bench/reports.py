@@ -21,7 +21,7 @@ from gateway.ledger import accounts
 from gateway.ledger.authority import ADMIN
 from gateway.ledger.calls import CallHold, Calls
 from gateway.ledger.ledger import Ledger
-from gateway.ledger.names import new_id, proof_of
+from gateway.names import new_id, proof_of
 from gateway.settings import Settings
 from tests.support.clock import ShiftedStore
 from tests.support.economy import in_batches

@@ -15,7 +15,7 @@ from gateway.errors import GatewayError
 from gateway.exchange import orders, results
 from gateway.ledger import holdings, holds, journal, keys
 from gateway.ledger.authority import ADMIN, Actor
-from gateway.ledger.names import tag_of
+from gateway.names import tag_of
 from tests.support.books import dump, read_archive
 from tests.support.every_kind import fill
 from tests.support.servers import eventually

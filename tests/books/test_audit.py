@@ -12,7 +12,7 @@ from gateway.books.audit import audit
 from gateway.exchange import orders
 from gateway.ledger import accounts, holdings, holds
 from gateway.ledger.authority import ADMIN
-from gateway.ledger.names import tag_of
+from gateway.names import tag_of
 from tests.support.every_kind import fill
 
 BUYER, SELLER = "acme/buyer", "acme/seller"

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 
-from gateway.ledger.names import tag_of
+from gateway.names import tag_of
 
 
 def test_a_key_audits_its_subtree_and_learns_nothing_of_the_rest(admin, root, redis_server):

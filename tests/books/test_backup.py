@@ -16,7 +16,7 @@ from gateway.errors import GatewayError
 from gateway.exchange import orders
 from gateway.ledger import accounts, holdings
 from gateway.ledger.authority import ADMIN
-from gateway.ledger.names import tag_of
+from gateway.names import tag_of
 from gateway.proxy.stored import StoredResponse, remember
 from tests.support.books import dump, open_books
 from tests.support.every_kind import fill

@@ -36,6 +36,9 @@ def test_an_order_is_placed_filled_in_part_and_cancelled(cli, owners, root):
     assert "cancelled" in cli("orders", "cancel", id).stdout
     assert cli.json("orders", "list", root) == []
     assert f"from {seller.path}" in cli("journal", root, "--kind", "trade").stdout
+    hidden = cli.as_key(buyer)("journal", "--kind", "trade").stdout
+    assert "4 lots" in hidden
+    assert "from" not in hidden
     assert "order_ended" in cli("journal", root).stdout
 
 

@@ -8,7 +8,7 @@ import pytest
 from gateway.exchange import SCRIPTS, orders
 from gateway.ledger import accounts
 from gateway.ledger.authority import ADMIN
-from gateway.ledger.names import tag_of
+from gateway.names import tag_of
 from tests.support.economy import (
     assert_audit_clean,
     at_once,

@@ -13,7 +13,7 @@ from gateway.errors import GatewayError
 from gateway.ledger import accounts, handoffs, holds
 from gateway.ledger.authority import ADMIN
 from gateway.ledger.ledger import Ledger
-from gateway.ledger.names import tag_of
+from gateway.names import tag_of
 from gateway.notify import Notifier, check_webhooks, notifier
 from gateway.settings import ConfigError, Settings, WebhookConfig
 from tests.support.receiver import WEBHOOK_SECRET, Receiver

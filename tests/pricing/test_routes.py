@@ -5,7 +5,7 @@ import json
 import pytest
 
 from gateway.errors import GatewayError
-from gateway.pricing.routes import providers_from_environment
+from gateway.pricing.providers import providers_from_environment
 from tests.support.plans import SMALL, every_kind, provider, router_for
 
 LOCAL = {"local": provider("compatible")}

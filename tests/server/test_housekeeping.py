@@ -4,7 +4,7 @@ import math
 
 from gateway.ledger import accounts, housekeeping
 from gateway.ledger.authority import ADMIN
-from gateway.ledger.names import tag_of
+from gateway.names import tag_of
 
 
 async def test_idle_trees_are_visited_in_turn(ledger, monkeypatch):

@@ -39,9 +39,10 @@ def test_sighup_takes_a_good_config_and_survives_a_bad_one(start_farebox, provid
     reload(server, "max_waiting_calls = 5\n" + good, "reloaded", workers)
     assert server.logged("restart_needed")[0]["settings"] == ["max_waiting_calls"]
     unsigned_webhook = '[[webhooks]]\nurl = "http://127.0.0.1/"\nsecret_env = "NOT_SET_ANYWHERE"'
-    for bad in ("not toml", "time_zone = 1", unsigned_webhook):
+    for bad in ("not toml", "time_zone = 1", unsigned_webhook, ""):
         reload(server, bad, "reload_failed", 1)
     assert "Did you mean timezone" in server.logged("reload_failed")[1]["cause"]
+    assert "names no provider" in server.logged("reload_failed")[3]["cause"]
     assert {key.chat(model="added/m", headers=CLOSE).status_code for _ in range(10)} == {200}
 
 

@@ -5,7 +5,7 @@ import signal
 
 from redis.crc import key_slot
 
-from gateway.ledger.names import tag_of
+from gateway.names import tag_of
 from tests.support.servers import eventually
 from tests.support.stores import Cluster, Watched
 from tests.support.traffic import assert_books_match, calling, metric, more_succeed

@@ -13,7 +13,7 @@ from gateway.ledger import accounts, keys
 from gateway.ledger.authority import ADMIN
 from gateway.ledger.calendar import to_ms
 from gateway.ledger.ledger import SCRIPTS, Ledger
-from gateway.ledger.names import new_id, proof_of, tag_of
+from gateway.names import new_id, proof_of, tag_of
 from gateway.settings import Settings
 from gateway.store.scripts import Script
 from gateway.store.store import Store

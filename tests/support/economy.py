@@ -6,7 +6,7 @@ import contextlib
 import threading
 
 from gateway.ledger.ledger import SCRIPTS
-from gateway.ledger.names import tag_of
+from gateway.names import tag_of
 
 
 def refusal(response):

@@ -8,7 +8,7 @@ from gateway.exchange import orders, results
 from gateway.ledger import holdings, holds
 from gateway.ledger.authority import ADMIN
 from gateway.ledger.ledger import SCRIPTS
-from gateway.ledger.names import tag_of
+from gateway.names import tag_of
 from gateway.settings import WebhookConfig
 
 DAY_MS = 86_400_000

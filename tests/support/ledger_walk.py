@@ -10,7 +10,7 @@ from gateway.ledger import accounts, holdings, holds
 from gateway.ledger.authority import ADMIN
 from gateway.ledger.calls import Calls
 from gateway.ledger.ledger import SCRIPTS, LedgerUnavailable
-from gateway.ledger.names import tag_of
+from gateway.names import tag_of
 from gateway.store.lane import StoreUnavailable
 from tests.support.books import StoppedStore
 from tests.support.ledger_model import LOTS, RESOURCES, TIMEZONE, Model, Order, chain

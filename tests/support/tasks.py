@@ -11,7 +11,7 @@ from aiohttp import web
 
 from gateway.app import Gateway
 from gateway.ledger.ledger import SCRIPTS, Ledger
-from gateway.ledger.names import tag_of
+from gateway.names import tag_of
 from gateway.routing import build_router
 from gateway.settings import Settings
 from tests.support.clock import ShiftedStore
