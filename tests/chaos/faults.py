@@ -43,9 +43,20 @@ class World:
 
 
 def kill_gateway(world, random):
+    """One that starts while the store is away exits, and is started again as its supervisor would."""
     gateway = random.choice(world.gateways)
     gateway.kill()
-    gateway.start()
+
+    def is_started():
+        try:
+            gateway.start()
+        except AssertionError:
+            if not gateway.log_text.splitlines()[-1].startswith("Error: Can't use the store"):
+                raise
+            return False
+        return True
+
+    eventually(is_started, 300)
 
 
 def break_streams(world, random):
