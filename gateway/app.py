@@ -45,12 +45,7 @@ class Gateway:
         self.is_stopping = False
         self.requests_in_flight = 0
         self.proxy = Proxy(ledger, router, lambda: self.is_stopping)
-
-        @web.middleware
-        async def answer(request: web.Request, handler: Handler) -> web.StreamResponse:
-            return await self._answer(request, handler)
-
-        self.app = web.Application(middlewares=[answer])
+        self.app = web.Application(middlewares=[self._answer])
         self.app.on_response_prepare.append(self._last_headers)
         self.app.router.add_get("/healthz", self._healthz)
         self.app.router.add_get("/readyz", self._readyz)
@@ -59,6 +54,7 @@ class Gateway:
         console.add_routes(self.app, ledger)
         api.add_routes(self.app, ledger, lambda: self.is_stopping)
 
+    @web.middleware
     async def _answer(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         self.requests_in_flight += 1
         try:

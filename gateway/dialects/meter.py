@@ -183,8 +183,8 @@ class Meter(ABC):
         relayed, position = [], 0
         for start, end in sorted(spans):
             name, data = sse.fields(block[start:end])
-            event = _parse(data)
             last = data == b"[DONE]"
+            event = None if last else _parse(data)
             if last:
                 self.read_done()
             elif name == b"error" or (event and (event.get("error") or event.get("type") == "error")):
@@ -203,7 +203,7 @@ class Meter(ABC):
         return b"".join(relayed)
 
     def _put_by(self, block: bytes) -> None:
-        if self._backlog.add(block) and not self._may_be_past_limit():
+        if self._backlog.add(block) and (self.ended or not self._may_be_past_limit()):
             return
         self._read_unread()
         if self._room < 0 and not self.ended:

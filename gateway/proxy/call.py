@@ -55,14 +55,11 @@ class Proxy:
             task.cancel()
         await asyncio.gather(*self._serving, return_exceptions=True)
 
-    async def handle(self, dialect: Dialect, request: web.Request) -> web.StreamResponse:
-        return await self.admit(dialect, request, self._serve)
-
     async def admit(
         self,
         dialect: Dialect,
-        request: web.Request,
         serve: Callable[[Call, Request], Awaitable[web.StreamResponse]],
+        request: web.Request,
     ) -> web.StreamResponse:
         """Reads and parses a request within the process's bounds, and has it served."""
         settings, proof = self.ledger.settings, self.callers.proof(request)
@@ -105,7 +102,7 @@ class Proxy:
             if buffered_bytes:
                 self.buffered.give_back(proof, buffered_bytes)
 
-    async def _serve(self, call: Call, parsed: Request) -> web.StreamResponse:
+    async def serve(self, call: Call, parsed: Request) -> web.StreamResponse:
         previous = await self.previous_response(call, parsed)
         routes = await self.routes(call, previous)
         passage, remaining, refusal = None, None, None

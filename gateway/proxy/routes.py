@@ -72,7 +72,7 @@ async def _count(proxy: Proxy, dialect: Dialect, path: str, request: web.Request
         route = await _allowed_route(proxy, call, list(await proxy.routes(call, previous)))
         return await proxy.upstream.fetch(route, path, dialect.count_body(parsed, route), request)
 
-    return await proxy.admit(dialect, request, serve)
+    return await proxy.admit(dialect, serve, request)
 
 
 async def _stored_response(proxy: Proxy, suffix: str, request: web.Request) -> web.Response:
@@ -104,7 +104,7 @@ def add_routes(app: web.Application, proxy: Proxy) -> None:
 
     app.on_shutdown.append(proxy.cut_off)
     for dialect in DIALECTS.values():
-        add("POST", dialect.path, proxy.handle, dialect)
+        add("POST", dialect.path, proxy.admit, dialect, proxy.serve)
         if dialect.count_path:
             add("POST", dialect.count_path, _count, proxy, dialect, dialect.count_path)
     add("GET", "/models", _list_models, proxy)

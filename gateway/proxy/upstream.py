@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import time
 import urllib.request
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from typing import Any
 
 import aiohttp
@@ -156,7 +156,7 @@ class Upstream:
         self._targets[route, path] = url, options
         return url, options
 
-    async def send(
+    def send(
         self,
         route: Route,
         path: str,
@@ -164,7 +164,7 @@ class Upstream:
         client: web.Request,
         method: str = "POST",
         query: Mapping[str, str] | None = None,
-    ) -> aiohttp.ClientResponse:
+    ) -> Awaitable[aiohttp.ClientResponse]:
         url, options = self._targets.get((route, path)) or self._target(route, path)
         headers = _only(_FORWARDED, client.headers)
         headers.update(route.provider.headers)
@@ -172,7 +172,7 @@ class Upstream:
         if path.startswith("/messages"):
             headers.setdefault("anthropic-version", _ANTHROPIC_VERSION)
             query = {"beta": "true"} if client.query.get("beta") == "true" else None
-        return await self._session.request(
+        return self._session.request(
             method, url.extend_query(query) if query else url, data=body, headers=headers, **options
         )
 

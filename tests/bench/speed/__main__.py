@@ -35,7 +35,7 @@ WARM_UP_CALLS = 100_000
 class Run:
     def __init__(self, field, folder, options):
         self.field, self.folder, self.options = field, folder, options
-        self.rates, self.targets = {}, []
+        self.rates, self.targets, self.relay_turns = {}, [], []
 
     def turns(self, contenders, work, figure=0):
         """The median of each contender's rounds, in which they take turns."""
@@ -47,6 +47,8 @@ class Run:
                     wrk(self.folder, contender.url_for(work.answer), contender.keys, work, seconds)[figure]
                 )
                 self.wait_until_idle()
+        if work is SMALL and "bare relay" in results:
+            self.relay_turns = results["bare relay"][1:]
         print(
             work.title,
             {name: [round(value, 2) for value in values[1:]] for name, values in results.items()},
@@ -105,7 +107,7 @@ class Run:
                 self.target(work.title, f"{least:.0%} of the bare relay", f"{share:.0%}", share >= least)
             if times_hardcap and "hardcap" in rates:
                 times = rates["Farebox"] / rates["hardcap"]
-                self.target(work.title, f"{times_hardcap}× hardcap", f"{times:.1f}×", times >= times_hardcap)
+                self.target(work.title, f"{times_hardcap}× hardcap", f"{times:.2f}×", times >= times_hardcap)
         everysec = field.farebox(provider, redis_url=field.everysec_redis())
         latency = self.rates[ALONE.title] = self.turns(everyone | {"Farebox": everysec}, ALONE, figure=1)
         if "hardcap" in latency:
@@ -171,7 +173,9 @@ class Run:
             f"{processor[1] if processor else platform.machine()}, {os.cpu_count()} cores, "
             f"Python {platform.python_version()}, "
             f"{' '.join(re.match(r'([A-Za-z]+) server v=([0-9.]+)', store).groups())}. "
-            f"Each figure is the median of {self.options.rounds} turns of {self.options.seconds} s."
+            f"Each figure is the median of {self.options.rounds} turns of {self.options.seconds} s.\n"
+            f"As a measure of the machine's noise, the relay's turns at small calls ranged from "
+            f"{min(self.relay_turns):,.0f} to {max(self.relay_turns):,.0f} a second."
         )
         targets = table(["Measure", "Target", "Measured", "Met"], self.targets)
         return f"{table(['Calls a second', *names], rows)}\n\n{targets}\n\n{machine}"
@@ -179,8 +183,8 @@ class Run:
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=int, default=4)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--accounts", type=int, default=100_000)
     parser.add_argument("--warm-up", type=int, default=WARM_UP_CALLS, metavar="CALLS")
     parser.add_argument(
