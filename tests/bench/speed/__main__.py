@@ -35,7 +35,7 @@ WARM_UP_CALLS = 100_000
 class Run:
     def __init__(self, field, folder, options):
         self.field, self.folder, self.options = field, folder, options
-        self.rates, self.targets, self.relay_turns = {}, [], []
+        self.rates, self.targets, self.figures = {}, [], {}
 
     def turns(self, contenders, work, figure=0):
         """The median of each contender's rounds, in which they take turns."""
@@ -47,14 +47,15 @@ class Run:
                     wrk(self.folder, contender.url_for(work.answer), contender.keys, work, seconds)[figure]
                 )
                 self.wait_until_idle()
-        if work is SMALL and "bare relay" in results:
-            self.relay_turns = results["bare relay"][1:]
+        # The first round only warms up.
+        results = {name: values[1:] for name, values in results.items()}
+        self.figures |= {(work.title, name): values for name, values in results.items()}
         print(
             work.title,
-            {name: [round(value, 2) for value in values[1:]] for name, values in results.items()},
+            {name: [round(value, 2) for value in values] for name, values in results.items()},
             flush=True,
         )
-        return {name: statistics.median(values[1:]) for name, values in results.items()}
+        return {name: statistics.median(values) for name, values in results.items()}
 
     def wait_until_idle(self):
         """Calls that wrk left in flight must not run on into the next contender's turn."""
@@ -169,13 +170,14 @@ class Run:
         store = subprocess.run(
             [server_program(), "--version"], capture_output=True, text=True, check=True
         ).stdout
+        relay_turns = self.figures[SMALL.title, "bare relay"]
         machine = (
             f"{processor[1] if processor else platform.machine()}, {os.cpu_count()} cores, "
             f"Python {platform.python_version()}, "
             f"{' '.join(re.match(r'([A-Za-z]+) server v=([0-9.]+)', store).groups())}. "
             f"Each figure is the median of {self.options.rounds} turns of {self.options.seconds} s.\n"
             f"As a measure of the machine's noise, the relay's turns at small calls ranged from "
-            f"{min(self.relay_turns):,.0f} to {max(self.relay_turns):,.0f} a second."
+            f"{min(relay_turns):,.0f} to {max(relay_turns):,.0f} a second."
         )
         targets = table(["Measure", "Target", "Measured", "Met"], self.targets)
         return f"{table(['Calls a second', *names], rows)}\n\n{targets}\n\n{machine}"
