@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import io
+import itertools
 import json
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -76,8 +77,12 @@ async def test_a_tree_that_changes_between_all_slices_is_restored_to_one_instant
         monkeypatch.setattr(backup, name, small)
     monkeypatch.setattr(backup, "REDO_BYTES_PER_SLICE", 3_000)
     monkeypatch.setattr(backup_restore, "BATCH_WORDS", 50)
+    # A scan of many rounds also finds keys that the traffic makes while it runs.
+    monkeypatch.setattr("gateway.store.store.SCAN_COUNT", 10)
     await fill(books)
     turns = []
+    # The server's hash order decides the number of turns, so the tokens go there and back.
+    trades = itertools.cycle([("seller", "sell"), ("buyer", "buy"), ("buyer", "sell"), ("seller", "buy")])
 
     async def traffic(lines):
         if b'"source":"redo"' in lines or b'"type":"tree"' in lines or b'"end"' in lines:
@@ -86,14 +91,9 @@ async def test_a_tree_that_changes_between_all_slices_is_restored_to_one_instant
         await books.call("acme/seller", task=f"t{turn}")
         await books.close(f"acme/seller/t{turn}")
         await holdings.write_state(books.ledger, ADMIN, "acme/buyer", "1" * (turn % 3) or "{}", if_match=None)
-        terms = {
-            "side": ("sell", "buy")[turn % 2],
-            "resource": "tokens",
-            "lots": 1,
-            "price": 50,
-            "ttl_ms": 9_000,
-        }
-        await orders.place(books.ledger, ADMIN, ("acme/seller", "acme/buyer")[turn % 2], **terms)
+        trader, side = next(trades)
+        terms = {"resource": "tokens", "lots": 1, "price": 50, "ttl_ms": 9_000}
+        await orders.place(books.ledger, ADMIN, f"acme/{trader}", side=side, **terms)
         await books.wait("acme", 7)
         if turn % 5 == 0:
             await books.archiver.round()
