@@ -3,6 +3,7 @@
 import contextlib
 import os
 import secrets
+import signal
 
 import pytest
 
@@ -17,6 +18,8 @@ from tests.support.vocabulary import fill_tiktoken_cache
 def pytest_configure(config):
     for name in [name for name in os.environ if name.startswith("FAREBOX_") and "_TEST_" not in name]:
         del os.environ[name]
+    # A script's background job starts with SIGINT ignored, and would pass that on to the programs under test.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # On a machine without a server this installs one, once, before any parallel worker needs it.
     server_program()
 

@@ -1,5 +1,6 @@
 """Runs the command line against the shared server: in this process, or as a real one where that matters."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -33,11 +34,21 @@ class Cli:
     def json(self, *words, **options):
         return json.loads(self(*words, "--json", **options).stdout)
 
+    @contextlib.contextmanager
     def start(self, *words, **options):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         command = [sys.executable, "-m", "gateway", *map(str, words)]
         options = pipes | {"text": True, "start_new_session": True} | options
-        return subprocess.Popen(command, env=clean_environment(**self.env), **options)
+        with subprocess.Popen(command, env=clean_environment(**self.env), **options) as process:
+            try:
+                yield process
+            except BaseException:
+                # Or a failed test would wait for it for ever.
+                process.terminate()
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(10)
+                process.kill()
+                raise
 
 
 @pytest.fixture
