@@ -29,7 +29,10 @@ def _gateway(tmp_path_factory, redis_server, _shared_provider):
 
 
 @pytest.fixture
-def farebox(_gateway, provider):
+def farebox(_gateway, provider, root):
+    # One good call, so that earlier tests' failures don't add up to a skipped route.
+    assert _gateway.admin.open(f"{root}-first").chat(model="fast").status_code == 200
+    provider.reset()
     return _gateway
 
 
