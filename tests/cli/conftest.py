@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 from gateway.cli import main
-from tests.support.servers import ADMIN_TOKEN, clean_environment
+from tests.support.servers import ADMIN_TOKEN, clean_environment, end_process
 
 
 class Cli:
@@ -44,10 +44,7 @@ class Cli:
                 yield process
             except BaseException:
                 # Or a failed test would wait for it for ever.
-                process.terminate()
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    process.wait(10)
-                process.kill()
+                end_process(process, 10)
                 raise
 
 

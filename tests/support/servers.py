@@ -31,6 +31,14 @@ def eventually(check, seconds=30):
     return result
 
 
+def end_process(process, seconds):
+    """Asks it to stop, and kills it if it hasn't in that time."""
+    process.terminate()
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(seconds)
+    process.kill()
+
+
 def nanos(credits):
     return int(Decimal(credits) * 10**9)
 

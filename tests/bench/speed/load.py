@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tests.support.provider import DONE, completion, delta, event, usage
-from tests.support.servers import eventually, free_port
+from tests.support.servers import end_process, eventually, free_port
 
 STREAM_EVENTS = 500
 GATEWAY_CORE, LOAD_CORE = sorted(os.sched_getaffinity(0))[:2]
@@ -65,10 +65,7 @@ def running(command, port, log, **options):
         eventually(is_listening, 180)
         yield process
     finally:
-        process.terminate()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(5)
-        process.kill()
+        end_process(process, 5)
 
 
 @contextlib.contextmanager
