@@ -231,11 +231,14 @@ return serve(function(request)
   if state.seq >= up_to and NOW < (state.due or math.huge) then return { more = false } end
 
   moved, moved_count, state.seq = {}, 0, math.max(state.seq, tree.archived)
-  local last = math.min(up_to, state.seq + ENTRIES_MAX)
-  while state.seq < last and moved_count < MOVED_MAX do
+  local ids = {}
+  for seq = state.seq + 1, math.min(up_to, state.seq + ENTRIES_MAX) do
+    ids[#ids + 1] = digits(seq)
+  end
+  for _, packed in ipairs(ids[1] and redis.call("HMGET", PREFIX .. "journal", unpack(ids)) or {}) do
+    if moved_count >= MOVED_MAX then break end
     state.seq = state.seq + 1
-    local entry = read("journal", digits(state.seq))
-    if entry then take_entry(entry) end
+    if packed then take_entry(cmsgpack.unpack(packed)) end
   end
   count_runs()
   if state.seq >= up_to then

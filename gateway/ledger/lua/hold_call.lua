@@ -187,12 +187,23 @@ return serve(function(request)
     if held[r] > AMOUNT_MAX - root[HELD + r] then return { refused = "too_large", resource = RESOURCES[r] } end
   end
   -- No refusals below: Redis keeps the writes of a script that stops halfway.
-  local hold = { id = request.id, key = key.id, held = held, grants = grants, provider = request.provider, model = request.model }
-  hold.batch, hold.user, hold.tags = request.batch, request.user, request.tags
-  hold.features = request.features[1] and request.features
-  hold.would_block, hold.would_drain = request.would_block, request.would_drain
-  hold.least_output = is_observed(chain, #chain) and output.minimum or nil
-  hold.least = { base[CREDITS] + output.minimum * steps[CREDITS], base[TOKENS] + output.minimum * steps[TOKENS] }
+  local hold = {
+    id = request.id,
+    key = key.id,
+    held = held,
+    grants = grants,
+    provider = request.provider,
+    model = request.model,
+    batch = request.batch,
+    user = request.user,
+    tags = request.tags,
+    features = request.features[1] and request.features,
+    would_block = request.would_block,
+    would_drain = request.would_drain,
+    least_output = is_observed(chain, #chain) and output.minimum or nil,
+    least = { base[CREDITS] + output.minimum * steps[CREDITS], base[TOKENS] + output.minimum * steps[TOKENS] },
+    loop_repeats = chain[#chain].loop and chain[#chain].loop.repeats,
+  }
   if uncovered_room and held[CREDITS] > uncovered_room then
     hold.cover = { room = math.max(0, uncovered_room), cached_tokens = request.forecast.cached_tokens }
   end
@@ -208,7 +219,6 @@ return serve(function(request)
     save("handoffs", handoff.id, handoff)
   end
   if purchases then make_purchases(purchases, hold) end
-  hold.loop_repeats = chain[#chain].loop and chain[#chain].loop.repeats
   expect_answer(chain[#chain], request)
   place_hold(chain, hold, owners, NOW + request.lease_ms)
   return granted(hold, credits_free(chain), is_near_observed or is_near_cap(limits, output, base, steps), notice)

@@ -63,7 +63,7 @@ return serve(function(request)
   entry.status = entry.basis == "released" and "released" or "settled"
   if hold then
     if request.need then recount_drain(hold, request.need) end
-    end_hold(hold, entry)
+    entry = end_hold(hold, entry)
     after_call(hold, chain_of(hold.account), request)
   else
     local call = ended_hold(request.id)

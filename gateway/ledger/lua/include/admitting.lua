@@ -11,6 +11,11 @@ local function lists_feature(allowed, feature)
 end
 
 local function refuse_by_settings(chain, path, key, request)
+  for _, names in ipairs(request.models) do
+    if not may_call(chain, names) then return { refused = "model_not_allowed", account = path, model = names[1] } end
+  end
+  if not (request.unpriced or request.features[1]) then return nil end
+
   local function is_observe(enforcement)
     return enforcement == "observe"
   end
@@ -26,9 +31,6 @@ local function refuse_by_settings(chain, path, key, request)
     return true
   end
 
-  for _, names in ipairs(request.models) do
-    if not may_call(chain, names) then return { refused = "model_not_allowed", account = path, model = names[1] } end
-  end
   if request.unpriced and not lets_through("unpriced_model", request.unpriced) then
     return { refused = "unpriced", account = path, model = request.unpriced }
   end

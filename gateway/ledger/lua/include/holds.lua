@@ -73,15 +73,32 @@ local function note_cover(entry, terms)
   entry.cover, entry.covered, entry.cover_cost = terms, missed or over > 0 or nil, over > 0 and over or nil
 end
 
--- Ends an open hold. `entry` brings `status`, `basis`, `charged` and what else is known of the use.
-local function end_hold(hold, entry)
+-- Ends an open hold, and returns its entry. `use` has `status`, `basis`, `charged` and what else is known.
+local function end_hold(hold, use)
   local chain = chain_of(hold.account)
   local account = chain[#chain]
-  entry.kind, entry.id, entry.by = is_tool_hold(hold) and "hold" or "call", hold.id, entry.by or hold.key
-  entry.started, entry.held, entry.windows, entry.owners = hold.started, hold.held, hold.windows, hold.owners
-  entry.provider, entry.model, entry.memo, entry.reading = hold.provider, entry.model or hold.model, hold.memo, hold.reading
-  entry.labels, entry.overrun = labels_on(chain), entry.overrun or is_overrun(hold.held, entry.charged)
-  entry.user = hold.user
+  local entry = {
+    kind = is_tool_hold(hold) and "hold" or "call",
+    id = hold.id,
+    by = hold.key,
+    account = hold.account,
+    started = hold.started,
+    at = NOW,
+    held = hold.held,
+    charged = use.charged,
+    overrun = is_overrun(hold.held, use.charged),
+    windows = hold.windows,
+    owners = hold.owners,
+    provider = hold.provider,
+    model = hold.model,
+    memo = hold.memo,
+    reading = hold.reading,
+    labels = labels_on(chain),
+    user = hold.user,
+  }
+  for name, value in pairs(use) do
+    entry[name] = value
+  end
   note_cover(entry, hold.cover)
   if hold.would_block or hold.would_drain then file_would_block(hold, entry) end
   if is_tool_hold(hold) then

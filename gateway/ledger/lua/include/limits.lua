@@ -152,8 +152,10 @@ local function credits_free(chain)
   for depth = #chain, 1, -1 do
     for name in pairs(chain[depth].caps) do
       local r, _, tool = parse_limit_name(name)
-      local free = r == CREDITS and not tool and select(2, figures_of(chain, depth, name))
-      if free and (not least or free < least) and not is_observed(chain, depth) then least = free end
+      if r == CREDITS and not tool then
+        local _, free = figures_of(chain, depth, name)
+        if (not least or free < least) and not is_observed(chain, depth) then least = free end
+      end
     end
     owned = owned or (chain[depth].balances and select(2, figures_of(chain, depth, "credits/balance")))
   end

@@ -40,6 +40,9 @@ local function roll_windows(calendar)
   return true
 end
 
+-- The time stands still in a run, so its requests share one check of the windows.
+local is_rolled
+
 local function answer(operation, request)
   -- A tree that is being restored has keys but no record yet, and must not be founded over them.
   if not tree and request.found and redis.call("EXISTS", PREFIX .. "restoring") == 0 then
@@ -60,9 +63,8 @@ local function answer(operation, request)
     }
   end
   if not tree then return cmsgpack.pack({ refused = "no_tree" }) end
-  if not roll_windows(request.calendar) then
-    return cmsgpack.pack({ refused = "stale_calendar", timezone = tree.timezone, now = NOW })
-  end
+  is_rolled = is_rolled or roll_windows(request.calendar)
+  if not is_rolled then return cmsgpack.pack({ refused = "stale_calendar", timezone = tree.timezone, now = NOW }) end
   -- A request that carries `once` is done once: a repeat gets the first answer.
   local once = request.once
   local earlier = once and redis.call("GET", PREFIX .. "once:" .. once.id)
