@@ -3,11 +3,11 @@
 import asyncio
 import time
 from collections.abc import Callable
+from typing import Any
 
 import structlog
 from aiohttp import web
 from aiohttp.http_exceptions import ContentEncodingError
-from aiohttp.typedefs import Handler
 
 from gateway import metrics
 from gateway.errors import GatewayError
@@ -61,6 +61,7 @@ class _Connection(web.RequestHandler):
     async def finish_response(
         self, request: web.BaseRequest, resp: web.StreamResponse, start_time: float | None
     ) -> tuple[web.StreamResponse, bool]:
+        self.is_in_handler = False
         if not request.content.is_eof() and "Content-Encoding" in request.headers:
             # aiohttp would decompress the rest of a refused body to discard it, serving nobody meanwhile.
             self._is_discarding = True
@@ -111,18 +112,17 @@ class Connections:
         self._timeout_seconds = timeout_seconds
         self.runner = web.AppRunner(app, shutdown_timeout=1)
 
-        @web.middleware
-        async def track(request: web.Request, handler: Handler) -> web.StreamResponse:
-            connection = request.protocol
-            assert isinstance(connection, _Connection)
+    async def set_up(self) -> None:
+        await self.runner.setup()
+        assert self.runner.server is not None
+        make_request = self.runner.server.request_factory
+
+        def begin(message: Any, payload: Any, connection: Any, *rest: Any) -> web.BaseRequest:
             self.awaited.pop(connection, None)
             connection.is_in_handler = True
-            try:
-                return await handler(request)
-            finally:
-                connection.is_in_handler = False
+            return make_request(message, payload, connection, *rest)
 
-        app.middlewares.insert(0, track)
+        self.runner.server.request_factory = begin
 
     def accept(self) -> asyncio.Protocol:
         assert self.runner.server is not None

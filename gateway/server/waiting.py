@@ -41,7 +41,7 @@ async def _answering(listener: socket.socket, settings: Settings) -> AsyncIterat
     app = web.Application()
     app.router.add_route("*", "/{path:.*}", _answer)
     connections = Connections(app, lambda: settings.client_timeout_seconds)
-    await connections.runner.setup()
+    await connections.set_up()
     # A copy of the socket, since the workers need it after this server has closed.
     server = await asyncio.get_running_loop().create_server(
         connections.accept, sock=listener.dup(), backlog=BACKLOG

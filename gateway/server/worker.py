@@ -110,7 +110,7 @@ class Worker:
             stack.push_async_callback(background.stop)
             stack.push_async_callback(_settle_the_last, gateway)
             connections = Connections(gateway.app, lambda: ledger.settings.client_timeout_seconds)
-            await connections.runner.setup()
+            await connections.set_up()
             stack.push_async_callback(connections.runner.cleanup)
             self._start_background(gateway, notifier, connections, background)
             server = await asyncio.get_running_loop().create_server(
