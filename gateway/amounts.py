@@ -95,8 +95,9 @@ def resource_of(cap_name: str) -> str:
 
 
 def format_credits(nanos: int) -> str:
-    whole, fraction = divmod(abs(nanos), NANOS_PER_CREDIT)
-    return f"{'-' if nanos < 0 else ''}{whole}.{fraction:09d}".rstrip("0").rstrip(".")
+    if nanos < 0:
+        return "-" + format_credits(-nanos)
+    return ("%d.%09d" % divmod(nanos, NANOS_PER_CREDIT)).rstrip("0").rstrip(".")  # noqa: UP031
 
 
 def to_json(resource: str, amount: int) -> str | int:

@@ -6,11 +6,13 @@ import contextlib
 import logging
 import os
 import re
+import select
 import sys
-from typing import Any
+from datetime import UTC, datetime
 
 import orjson
 import structlog
+from structlog.typing import EventDict, Processor
 
 
 class _Relay(logging.Handler):
@@ -23,29 +25,58 @@ class _Relay(logging.Handler):
         structlog.get_logger().log(record.levelno, "library", logger=record.name, message=message, error=kind)
 
 
-class _Output:
-    """One write a line, so that workers' lines don't mix. A full disk loses only the line."""
+def _write(lines: bytes) -> None:
+    """At once, so that workers' lines don't mix. A full disk loses only the lines."""
+    with contextlib.suppress(OSError):
+        os.write(2, lines)
 
+
+def _ended(line: str | bytes) -> bytes:
+    return (line.encode(errors="replace") if isinstance(line, str) else line) + b"\n"
+
+
+class _Output:
     def write(self, line: str | bytes) -> None:
-        with contextlib.suppress(OSError):
-            os.write(2, (line.encode(errors="replace") if isinstance(line, str) else line) + b"\n")
+        _write(_ended(line))
 
     debug = info = warning = error = critical = write
 
 
+class GatheredLines:
+    """The output of a logger whose lines share writes, of no more than a pipe takes in one piece."""
+
+    def __init__(self) -> None:
+        self._lines = b""
+
+    def info(self, line: str | bytes) -> None:
+        line = _ended(line)
+        if len(self._lines) + len(line) > select.PIPE_BUF:
+            self.flush()
+        self._lines += line
+
+    def flush(self) -> None:
+        if self._lines:
+            _write(self._lines)
+            self._lines = b""
+
+
+def _as_json(logger: object, level: str, event: EventDict) -> bytes:
+    """In one step, since every call has a line."""
+    event["level"], event["timestamp"] = level, datetime.now(UTC)
+    if "exc_info" in event:
+        event = structlog.processors.format_exc_info(logger, level, event)
+    return orjson.dumps(event, default=repr, option=orjson.OPT_UTC_Z)
+
+
 def configure_logs(level: str) -> None:
-    processors: list[Any] = [
-        structlog.processors.add_log_level,
-        structlog.processors.TimeStamper("iso", utc=True),
-    ]
+    processors: list[Processor] = [_as_json]
     if sys.stderr.isatty():
-        # The richer traceback formats print local variables, which may be prompts.
-        renderer = structlog.dev.ConsoleRenderer(
-            exception_formatter=structlog.dev.plain_traceback, sort_keys=False
-        )
-        processors.append(renderer)
-    else:
-        processors += [structlog.processors.format_exc_info, structlog.processors.JSONRenderer(orjson.dumps)]
+        processors = [
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper("iso", utc=True),
+            # The richer traceback formats print local variables, which may be prompts.
+            structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback, sort_keys=False),
+        ]
     structlog.configure(
         processors=processors,
         logger_factory=lambda *_: _Output(),

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import os
 import re
 import secrets
 from collections.abc import Mapping
@@ -62,7 +63,7 @@ def tag_of(path: str) -> str:
 
 
 def new_id(kind: str, tag: str) -> str:
-    return f"{kind}_{tag}{secrets.token_hex(10)}"
+    return f"{kind}_{tag}{os.urandom(10).hex()}"
 
 
 def tag_in(kind: str, id: str) -> str | None:

@@ -24,20 +24,23 @@ _TRACEPARENT = re.compile(
 
 
 def credential(request: web.BaseRequest) -> str:
-    headers = request.headers
+    headers, first = request.headers, ""
     scheme, _, bearer = headers.get("Authorization", "").partition(" ")
-    offered = [
+    # Anthropic's clients send both headers when a provider's key is also in their environment.
+    for offered in (
         bearer if scheme.lower() == "bearer" else "",
-        headers.get("x-api-key", ""),
-        headers.get("api-key", ""),
-    ]
-    given = [secret.strip() for secret in offered if secret and not secret.isspace()]
-    if not given:
+        headers.get("x-api-key"),
+        headers.get("api-key"),
+    ):
+        secret = offered.strip() if offered else ""
+        if secret.startswith(SECRET_PREFIX):
+            return secret
+        first = first or secret
+    if not first:
         raise GatewayError(
             "invalid_api_key", "No key was sent. Send a Farebox key as `Authorization: Bearer sk-fb-…`."
         )
-    # Anthropic's clients send both headers when a provider's key is also in their environment.
-    return next((secret for secret in given if secret.startswith(SECRET_PREFIX)), given[0])
+    return first
 
 
 def trace_id(request: web.BaseRequest) -> str | None:

@@ -33,7 +33,7 @@ ALLOWED = {
     "notify": {"api", "ledger", "store", "settings", "metrics"},
     "console": {"admission", "api", "books", "exchange", "ledger", "store", "settings", "web"},
     "proxy": {"translation", "dialects", "providers", "pricing", "ledger", "settings", "metrics", "web"}
-    | {"admission"},
+    | {"admission", "logs"},
     "app": {"admission", "api", "mcp", "console", "proxy", "providers", "ledger", "metrics", "web"},
     "server": {"app", "proxy", "books", "notify", "dialects", "providers", "pricing", "ledger", "store"}
     | {"settings", "logs", "metrics", "web"},

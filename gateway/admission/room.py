@@ -72,7 +72,7 @@ class Room:
         self.received_bytes = self._paced_bytes = 0
 
     async def __aenter__(self) -> Self:
-        await self.line_up()
+        await self._admission.turns.start(self._sender.tag)
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -126,7 +126,15 @@ class Room:
 
     async def read(self, limit: int) -> bytes:
         """The whole body, which has `client_timeout_seconds` to arrive."""
+        content = self._request.content
+        if self.is_small and content.is_eof() and content.total_bytes <= limit and not content.exception():
+            # It came with its headers, as most do.
+            self.received_bytes = content.total_bytes
+            return content.read_nowait()
         self._seconds_left = self._admission.settings().client_timeout_seconds
+        if not self.is_heavy:
+            # It is taken as fast as it comes, so its connection need not pause between the pieces.
+            content.set_read_chunk_size(min(self._request.content_length or 0, limit))
         # It grows in place and gives its bytes without a copy, so no step takes longer for a larger body.
         pieces = io.BytesIO()
         while chunk := await self.next_chunk(limit):

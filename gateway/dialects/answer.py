@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from gateway.amounts import AMOUNT_MAX, ceil_div
 from gateway.dialects.bound import Bound
@@ -19,8 +20,7 @@ _UNSHOWN_TOKENS = 16
 _TOOL_COUNTS = frozenset(uses for uses, _, _ in TOOL_FEES)
 
 
-@dataclass(slots=True)
-class Charge:
+class Charge(Struct):
     nanos: int
     tokens: int
     model: str
@@ -28,8 +28,7 @@ class Charge:
     rates: Mapping[str, str]
 
 
-@dataclass(slots=True)
-class Outcome:
+class Outcome(Struct):
     basis: str
     charge: Charge | None
     failed: bool

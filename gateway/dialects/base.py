@@ -3,9 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any
 
 import orjson
+from msgspec import Struct
 
 from gateway.dialects.documents import choose_parser
 from gateway.dialects.fields import RULES
@@ -23,7 +24,7 @@ _READ_FIELDS = frozenset(
 )
 
 
-class Context(NamedTuple):
+class Context(Struct, frozen=True):
     """What bears on a request's cost from outside its body."""
 
     headers: Mapping[str, str] = MappingProxyType({})

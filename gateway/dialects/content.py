@@ -4,9 +4,11 @@ Text needs no work here: the size of the body bounds it.
 """
 
 import binascii
-from collections.abc import Callable
-from types import NoneType
+from collections.abc import Callable, Sequence
+from types import GenericAlias, NoneType
 from typing import Any
+
+import msgspec
 
 from gateway.dialects.documents import DOCUMENTS_MAX, inline_pdf
 from gateway.dialects.fields import bound_reasoning
@@ -20,6 +22,8 @@ from gateway.pricing.rates import AUDIO_INPUT, IMAGE_INPUT
 # Anthropic takes 100,000 messages. A tool result that holds a document that holds an image is 6 deep.
 PARTS_MAX = 250_000
 NESTING_MAX = 16
+# Fewer are sooner looked at one by one.
+_MANY_PARTS = 8
 # The leanest MP3 has 1,000 bytes a second, and the dearest listener, Gemini, counts 32 tokens a second.
 _BASE64_CHARS_PER_AUDIO_TOKEN = 40
 _BASE64_CHARS_PER_AUDIO_SECOND = 1_333
@@ -64,6 +68,22 @@ def _is_only_text(part: Json) -> bool:
     return type(kind) is str and kind in _TEXT_OR_HOLDER_TYPES and type(part.get("output", "")) is str
 
 
+_TEXT_FIELDS: list[Any] = [("role", str), ("content", str | None, None)]
+_TEXT_FIELDS += [(name, Any, None) for name in _PLAIN_FIELDS - {"role", "content", "type", "output"}]
+_TEXT_MESSAGES = GenericAlias(
+    list, msgspec.defstruct("TextMessage", _TEXT_FIELDS, forbid_unknown_fields=True, gc=False)
+)
+
+
+def _are_text_messages(parts: Sequence[Any]) -> bool:
+    """Whether all are only text, and without a type, which one call can tell of a whole conversation."""
+    try:
+        msgspec.convert(parts, _TEXT_MESSAGES)
+    except msgspec.ValidationError:
+        return False
+    return True
+
+
 class Prompt:
     """One walk over a request's messages."""
 
@@ -84,10 +104,11 @@ class Prompt:
         self._parts += len(parts)
         if self._parts > PARTS_MAX:
             raise invalid(field, f"has over {PARTS_MAX:,} messages and parts")
+        if len(parts) >= _MANY_PARTS and _are_text_messages(parts):
+            return
         for part in parts:
             if type(part) is dict:
-                is_bare = len(part) == 2 and type(part.get("content")) is str and "role" in part
-                if not (is_bare or _is_only_text(part)):
+                if not _is_only_text(part):
                     self._part(part, field, depth)
             elif type(part) is not str or not depth:
                 raise invalid(field, "must hold messages and content parts, as objects")

@@ -35,21 +35,20 @@ class Meter(ABC):
     markers: tuple[bytes, ...] = ()
     # Whether the API announces reasoning when it starts, so that an error before that means there was none.
     announces_output = False
+    fault: GatewayError | None = None
+    ended = _dropped_last = False
+    _status = 200
+    _document: Json | None = None
+    _frame_bytes: int | None = None
 
     def __init__(self, bound: Bound, limit: int, keep_text: bool) -> None:
         self.bound = bound
         self.answer = Answer(bound, keep_text)
-        self.fault: GatewayError | None = None
         self._keep_text = keep_text
         self._output_max = limit * bound.step_tokens + bound.added_output_tokens
-        self._status = 200
-        self._document: Json | None = None
         self._splitter = sse.Splitter()
-        self.ended = False
-        self._dropped_last = False
         self._held = bytearray()
         self._backlog = Backlog()
-        self._frame_bytes: int | None = None
         # A stream is cut only when it is clearly past its limit: its tokens aren't known exactly.
         self._room = self._cut_at = self._output_max * 5 // 4 + 32
 

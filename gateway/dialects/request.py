@@ -56,8 +56,8 @@ class Request:
             self._data, self.is_parsed = self._data | _decode(self.unchanged_json), True
         return self._data
 
-    def may_have_field(self, start: str) -> bool:
-        """Whether a name that starts so may stand at any depth of `unchanged_json`."""
+    def may_have(self, start: str) -> bool:
+        """Whether a name or a string that starts so may stand at any depth of `unchanged_json`."""
         return bool(stringzilla.contains(self.unchanged_json, b'"' + start.encode()))
 
     def drop_parsed(self) -> list[object]:

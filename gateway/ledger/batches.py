@@ -7,6 +7,8 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec.structs import asdict
+
 from gateway.errors import GatewayError
 from gateway.ledger.authority import Actor, no_such
 from gateway.ledger.call_types import Charged, TaskHeaders
@@ -170,7 +172,7 @@ async def hold(
         "proof": {"id": proof.id, "hash": proof.hash},
         "models": models,
         "features": features,
-        **task._asdict(),
+        **asdict(task),
     }
     reply = await ledger.attempt(SCRIPTS["hold_batch"], proof.tag, request)
     if (refused := reply.get("refused")) is None:

@@ -1,5 +1,7 @@
 """An agent's own view of its budget, and its request for more."""
 
+from msgspec.structs import asdict
+
 from gateway.ledger.authority import Actor, no_account
 from gateway.ledger.call_types import TaskHeaders
 from gateway.ledger.decoding import Map, Record, empty_map
@@ -19,7 +21,7 @@ class Outlook(Record):
 
 
 async def read(ledger: Ledger, path: str, task: TaskHeaders) -> Outlook:
-    found = await ledger.find(Outlook, SCRIPTS["read_budget"], tag_of(path), account=path, **task._asdict())
+    found = await ledger.find(Outlook, SCRIPTS["read_budget"], tag_of(path), account=path, **asdict(task))
     if found is None:
         raise no_account(path)
     return found
@@ -46,5 +48,5 @@ async def ask(
         reason=reason,
         resource=resource,
         increase=increase,
-        **task._asdict(),
+        **asdict(task),
     )

@@ -25,7 +25,7 @@ class OutputAsk(Struct):
     floor: int
 
 
-class TaskHeaders(NamedTuple):
+class TaskHeaders(Struct, frozen=True):
     """What a request's headers say of its task."""
 
     task: str | None = None

@@ -4,10 +4,9 @@ import asyncio
 import contextlib
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import structlog
-from msgspec import convert
+from msgspec import Struct, convert
 from msgspec.structs import asdict
 
 from gateway import metrics
@@ -38,8 +37,7 @@ RENEWALS_PER_RUN_MAX = 500
 log = structlog.get_logger()
 
 
-@dataclass(slots=True)
-class _Delivery:
+class _Delivery(Struct):
     """A settlement on its way to the store."""
 
     tag: str

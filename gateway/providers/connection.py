@@ -44,6 +44,8 @@ class Answer:
     error: OSError | None = None
     _unread_bytes = _overhead_bytes = 0
     _waiter: asyncio.Future[None] | None = None
+    # The parser looks for these too, and is slow to find that one is missing.
+    on_url = on_status = on_chunk_header = on_chunk_complete = None
 
     def __init__(self, transport: asyncio.Transport) -> None:
         self.headers: CIMultiDict[str] = CIMultiDict()

@@ -6,11 +6,11 @@ import functools
 import time
 import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from dataclasses import dataclass
 from types import TracebackType
 from typing import Self
 
 import aiohttp
+from msgspec import Struct
 from multidict import CIMultiDict
 
 from gateway.providers.connection import UNREAD_BYTES_MAX, Answer
@@ -39,8 +39,7 @@ class Garbled(Exception):
     """An answer can't be reframed any further. The argument is what could be, of the last chunk."""
 
 
-@dataclass(slots=True)
-class Outgoing:
+class Outgoing(Struct):
     """A request in the provider's API, before its transport has addressed and signed it."""
 
     path: str
@@ -127,9 +126,8 @@ class Reframed(Incoming):
 
 def _head(address: Address, request: Outgoing) -> str:
     """The request's first line and its headers."""
-    headers = request.headers
-    for name, value in address.headers.items():
-        headers.setdefault(name, value)
+    headers = address.headers.copy()
+    headers.update(request.headers)
     if request.streamed:
         headers["Content-Type"] = request.streamed.content_type
         headers["Content-Length"] = str(request.streamed.size)

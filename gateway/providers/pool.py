@@ -8,6 +8,7 @@ from collections import defaultdict, deque
 
 import aiohttp
 from aiohttp.connector import Connection as Lease
+from multidict import CIMultiDict
 from yarl import URL
 
 from gateway.providers.connection import Connection
@@ -33,7 +34,9 @@ class Address:
         # Addresses with the same way share connections.
         self.way = (self.url.scheme, host, trust, self.proxy)
         # Those that a request has unless it brings its own.
-        self.headers = {"Host": host, "Accept": "*/*", "Accept-Encoding": "gzip", "User-Agent": "farebox"}
+        self.headers = CIMultiDict(
+            {"Host": host, "Accept": "*/*", "Accept-Encoding": "gzip", "User-Agent": "farebox"}
+        )
         self.target = self.target_of(self.url)
 
     def target_of(self, url: URL) -> str:

@@ -28,8 +28,14 @@ AFTER_END_SECONDS = 1
 class Attempt:
     # Gathered only where the next turn could go to another provider.
     seals: Seals | None = None
-    _has_stalled = False
-    _is_stream = False
+    status = 0
+    provider_seconds = 0.0
+    # Why the gateway stopped the call, or answers in the provider's place.
+    error: GatewayError | None = None
+    _sent = _abandoned = _aborted = _is_overdue = _has_stalled = _is_stream = False
+    _received_bytes = 0
+    _cut_by: str | None = None
+    _body = b""
 
     def __init__(
         self,
@@ -44,22 +50,13 @@ class Attempt:
         self.call = call
         self.hold = hold
         self.plan = plan
-        self.status = 0
-        self.provider_seconds = 0.0
-        # Why the gateway stopped the call, or answers in the provider's place.
-        self.error: GatewayError | None = None
         self._relay = relay
         self._settings = settings
         longest = timeout_seconds or settings.provider_timeout_seconds
         self._timeout_seconds = min(longest, plan.route.provider.config.timeout_seconds or longest)
-        self._sent = self._abandoned = self._aborted = False
-        self._received_bytes = 0
         self.started = self._heard_at = time.monotonic()
         self._deadline = asyncio.Timeout(None)
-        self._is_overdue = False
-        self._cut_by: str | None = None
         self.headers: CIMultiDict[str] = CIMultiDict()
-        self._body = b""
 
     async def forward(self, network: Network) -> None:
         """Sends the call and relays all of the answer but its end, which waits for the settlement."""

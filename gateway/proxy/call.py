@@ -17,10 +17,11 @@ from gateway.providers.health import Health
 from gateway.providers.network import Network
 from gateway.providers.route import Route
 from gateway.providers.router import Router
-from gateway.proxy import affinity, call_log, cheaper, footprint, hindsight, stored, translating, unpriced
+from gateway.proxy import affinity, cheaper, footprint, hindsight, stored, translating, unpriced
 from gateway.proxy.attempt import Attempt
 from gateway.proxy.batches import background
 from gateway.proxy.batches.poller import Poller
+from gateway.proxy.call_log import CallLog
 from gateway.proxy.caller import Call, Callers
 from gateway.proxy.conversations import Conversations
 from gateway.proxy.ending import Ending
@@ -51,6 +52,7 @@ class Proxy:
         self.router = router
         self.calls = Calls(ledger)
         self._attempts: set[Attempt] = set()
+        self._call_log = CallLog()
         self.callers = Callers(ledger)
         self.network = Network()
         self.health = Health()
@@ -235,5 +237,5 @@ class Proxy:
         call.provider_seconds += attempt.provider_seconds
         if not batch:
             call.charged_nanos += entry.charged.credits
-            call_log.report(call, attempt, entry)
+            self._call_log.add(attempt, entry)
         return remaining

@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Set
-from dataclasses import dataclass
 
 from aiohttp import web
+from msgspec import Struct
 
-from gateway.dialects import Dialect
+from gateway.admission import Room
+from gateway.dialects import Dialect, Request
 from gateway.dialects.conversation import Conversation
 from gateway.errors import GatewayError
 from gateway.ledger import accounts, keys
@@ -26,8 +27,7 @@ KEYS_REMEMBERED_MAX = 100_000
 TRUSTED_SECONDS = 60
 
 
-@dataclass(slots=True)
-class Call:
+class Call(Struct):
     """One request from a client, which may be tried on several routes."""
 
     request: web.Request
@@ -36,6 +36,8 @@ class Call:
     # As the client wrote it: perhaps an alias.
     model: str = ""
     body_bytes: int = 0
+    # For a client's body of JSON: its part of the worker, and the request as the client sent it.
+    json: tuple[Room, Request] | None = None
     # What is forwarded, if the request is an upload.
     form: Form | None = None
     # The account that owns the response which this call continues, as of a journal entry.
@@ -67,8 +69,7 @@ class Call:
     charged_nanos: int = 0
 
 
-@dataclass(slots=True)
-class KnownKey:
+class KnownKey(Struct):
     """Hints only: the hold's script checks the key, and its task header, on every call."""
 
     account: str | None = None

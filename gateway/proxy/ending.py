@@ -1,7 +1,7 @@
 """How a call ended, and what that costs. It is decided once, from what was seen, without I/O."""
 
-from dataclasses import dataclass, replace
-
+from msgspec import Struct
+from msgspec.structs import replace
 from multidict import CIMultiDict
 
 from gateway.dialects import Outcome
@@ -21,8 +21,7 @@ def timed(error: Outcome, status: int, *, is_quick: bool) -> Outcome:
     return replace(error, basis="released" if is_quick or status in _NEVER_RAN else "hold", charge=None)
 
 
-@dataclass(slots=True)
-class Reply:
+class Reply(Struct):
     """A whole answer, or a stream's last events. An error replaces the first, and follows the second."""
 
     status: int
@@ -31,8 +30,7 @@ class Reply:
     error: GatewayError | None
 
 
-@dataclass(slots=True)
-class Ending:
+class Ending(Struct):
     outcome: Outcome
     # Whether the gateway stopped listening, after which a provider may work on.
     abandoned: bool

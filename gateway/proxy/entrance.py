@@ -14,7 +14,6 @@ from gateway.dialects.spend_tags import SpendTags
 from gateway.dialects.users import user_of
 from gateway.errors import GatewayError
 from gateway.proxy.caller import Call, Callers
-from gateway.proxy.footprint import AdmittedCall
 from gateway.web import lone_surrogate
 
 Body = TypeVar("Body")
@@ -38,7 +37,7 @@ class Entrance:
         """`read` is `read_json`, or for an upload a function that spools the body. It sets `call.model`."""
         callers, task = self._callers, asyncio.current_task()
         assert task is not None
-        call = AdmittedCall(request, dialect, await callers.proof(request))
+        call = Call(request, dialect, await callers.proof(request))
         async with self._admission.room(request, call.proof) as room:
             # The key of a small body is left for the hold's script, which checks it at no extra cost.
             if not room.is_small:
@@ -72,8 +71,7 @@ class Entrance:
         call.model, call.is_turn = parsed.model.strip(), call.dialect.items_field is not None
         call.tool_repeats, call.fingerprint = tool_repeats(parsed.data), fingerprint(parsed)
         call.user, call.tags = user_of(parsed.data), tags.labels() if tags else None
-        if isinstance(call, AdmittedCall):
-            call.json = room, parsed
+        call.json = room, parsed
         return parsed
 
     async def _know(self, call: Call) -> None:

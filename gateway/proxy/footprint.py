@@ -3,10 +3,8 @@
 import contextlib
 import gc
 import sys
-from dataclasses import dataclass
 
-from gateway.admission import Room
-from gateway.dialects import Plan, Request
+from gateway.dialects import Plan
 from gateway.json_limits import ELEMENT_BYTES, ELEMENTS_MAX
 from gateway.providers.route import Route
 from gateway.proxy.caller import Call
@@ -15,35 +13,24 @@ from gateway.proxy.caller import Call
 SHED_BYTES_MIN = 64 * 1024
 # If more than this would still be in use, the call counts as it did when all was parsed.
 _KEPT_OBJECTS_MAX = 20_000
-
-
-@dataclass(slots=True)
-class AdmittedCall(Call):
-    """A client's call, as against one that the gateway makes itself."""
-
-    # For a body of JSON: its part of the worker, and the request as the client sent it.
-    json: tuple[Room, Request] | None = None
-
-
-def _json_of(call: Call) -> tuple[Room, Request] | None:
-    return call.json if isinstance(call, AdmittedCall) else None
+_SHARED = (type, Route)
 
 
 def turn(call: Call) -> contextlib.AbstractAsyncContextManager[None]:
     """Around a step that reads all of the request."""
-    return json[0].turn() if (json := _json_of(call)) else contextlib.nullcontext()
+    return call.json[0].turn() if call.json else contextlib.nullcontext()
 
 
 async def line_up(call: Call) -> None:
     """Before a call tries again: those that one script refused would otherwise go on as a crowd."""
-    if json := _json_of(call):
-        await json[0].line_up()
+    if call.json:
+        await call.json[0].line_up()
 
 
 def count_parsed(call: Call, plan: Plan) -> None:
-    if not (json := _json_of(call)):
+    if not call.json:
         return
-    room, parsed = json
+    room, parsed = call.json
     size = room.parsed_bytes
     if plan.request is not parsed:
         # A translated request shares its text with the client's, and has its own JSON and elements.
@@ -52,9 +39,9 @@ def count_parsed(call: Call, plan: Plan) -> None:
 
 
 def shed(call: Call, plan: Plan, *, is_held: bool = False) -> None:
-    if not (json := _json_of(call)):
+    if not call.json:
         return
-    room, parsed = json
+    room, parsed = call.json
     if not (parsed.is_parsed or plan.request.is_parsed):
         return
     if is_held and (room.taken < SHED_BYTES_MIN or plan.rewrites_json):
@@ -78,7 +65,7 @@ async def restore(call: Call, plan: Plan) -> None:
 def _size_of(level: list[object]) -> int | None:
     """With all that they refer to, but for what every call shares."""
     size = count = 0
-    while level := [each for each in level if not isinstance(each, type | Route)]:
+    while level := [each for each in level if not isinstance(each, _SHARED)]:
         size, count = size + sum(map(sys.getsizeof, level)), count + len(level)
         objects = [each for each in level if type(each) is dict]
         level = gc.get_referents(*level)

@@ -30,6 +30,7 @@ from gateway.ledger.calls import Calls
 from gateway.ledger.ledger import Ledger
 from gateway.ledger.quantities import Amounts
 from gateway.names import new_id
+from gateway.providers.route import Route
 from gateway.proxy import footprint
 from gateway.proxy.batches import background
 from gateway.proxy.caller import Call, Callers, KnownKey
@@ -121,43 +122,48 @@ class _PendingHold:
         self.task = task
         self._holder, self._call, self._plan, self._known = holder, call, plan, known
         self._is_fallback = is_fallback or call.switched_from is not None
-        self._notice: NoticeAsk | None = "unknown" if call.is_turn else None
+        self._notice: NoticeAsk | None = "unknown"
         self._id = call.next_id or new_id("call", call.proof.tag)
         self._settings = holder.ledger.settings
 
     async def request(self) -> HoldRequest:
         call, route, bound, settings = self._call, self._plan.route, self._plan.bound, self._settings
-        can_tighten = self._steps_tried < len(self._holder.tightening)
-        return HoldRequest(
+        task, needs = self.task, bound.needs
+        request = HoldRequest(
             id=self._id,
             handoff_id=new_id("handoff", call.proof.tag),
             proof=KeyProof(call.proof.id, call.proof.hash),
             provider=route.provider.name,
             model=route.model,
-            models=[route.names_as(call.model), *(other.names_as() for other in bound.needs.other_models)],
+            models=[route.names_as(call.model), *map(Route.names_as, needs.other_models)],
             features=bound.open_ended,
             base=Amounts(bound.base_nanos, bound.base_tokens, calls=1, bandwidth_bytes=call.body_bytes),
             steps=Amounts(bound.step_nanos, bound.step_tokens, compute_ms=1, bandwidth_bytes=1),
             output=OutputAsk(bound.wanted, bound.minimum, bound.maximum, settings.output_grant_floor),
             lease_ms=int(settings.hold_lease_seconds * 1000),
-            client_limit=bound.needs.client_limit is not None,
-            can_tighten=can_tighten,
-            forecast=None if can_tighten else forecast(self._plan, call.conversation),
-            recounted=forecast(self._plan, call.conversation) if self._is_recounted else None,
-            unpriced=route.name if route.is_unpriced else None,
+            client_limit=needs.client_limit is not None,
+            can_tighten=self._steps_tried < len(self._holder.tightening),
             is_fallback=self._is_fallback,
-            batch=background.batch_id(self._id) if bound.needs.is_background else None,
-            continues=call.continues,
-            continues_since=call.continues_since,
-            tool_repeats=call.tool_repeats,
-            fingerprint=call.fingerprint,
-            user=call.user,
-            tags=call.tags,
-            notice=self._notice,
-            may_switch=call.is_turn and call.may_switch,
-            queued=await self._queues_ahead() if self._holder.queues.by_account and not self._place else None,
-            **self.task._asdict(),
         )
+        request.task, request.task_header, request.task_budget = task.task, task.task_header, task.task_budget
+        request.task_kind, request.run_id, request.wrap_up = task.task_kind, task.run_id, task.wrap_up
+        request.user, request.tags = call.user, call.tags
+        if call.is_turn:
+            request.notice, request.may_switch = self._notice, call.may_switch
+        request.tool_repeats, request.fingerprint = call.tool_repeats, call.fingerprint
+        if not request.can_tighten:
+            request.forecast = forecast(self._plan, call.conversation)
+        if self._is_recounted:
+            request.recounted = forecast(self._plan, call.conversation)
+        if route.is_unpriced:
+            request.unpriced = route.name
+        if needs.is_background:
+            request.batch = background.batch_id(self._id)
+        if call.continues is not None:
+            request.continues, request.continues_since = call.continues, call.continues_since
+        if self._holder.queues.by_account and not self._place:
+            request.queued = await self._queues_ahead()
+        return request
 
     async def _queues_ahead(self) -> dict[str, str]:
         known, holder = self._known, self._holder

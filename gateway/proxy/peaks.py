@@ -32,4 +32,4 @@ def need_of(plan: Plan, entry: Charged, least_output: int, counter: TokenCounter
 
 def _has_earlier_answer(request: Request) -> bool:
     """By its bytes, since the parsed copy may be gone."""
-    return any(map(request.may_have_field, ("assistant", "function_call")))
+    return any(map(request.may_have, ("assistant", "function_call")))

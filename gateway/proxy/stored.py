@@ -86,7 +86,7 @@ async def forget(ledger: Ledger, id: str) -> None:
 def files_in(request: Request) -> set[str]:
     """Wherever they stand. The JSON is the gateway's own writing, so a field has only one spelling."""
     written = request.unchanged_json
-    if not request.may_have_field("file_id"):
+    if not request.may_have("file_id"):
         return set()
     ids = set()
     for named in _FILE_IDS.finditer(written):
@@ -105,7 +105,7 @@ def workspaces_in(request: Request) -> set[str]:
     """The conversations and containers that it names, which it may also write to."""
     data = request.data
     named = [data.get("conversation"), data.get("container")]
-    if data.get("tools") and request.may_have_field("container"):
+    if data.get("tools") and request.may_have("container"):
         for tool in objects(data, "tools"):
             named += tool.get("container"), section(tool, "environment").get("container_id")
     ids = (value.get("id") if type(value) is dict else value for value in named if value)

@@ -207,4 +207,4 @@ def test_a_field_is_found_at_any_depth(text, is_parsed, value, is_there):
     request = Request({"model": "m", "text": text, "other": value}, ("model",))
     if not is_parsed:
         request.drop_parsed()
-    assert request.may_have_field("file_id") is is_there
+    assert request.may_have("file_id") is is_there

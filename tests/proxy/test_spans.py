@@ -177,7 +177,8 @@ def test_without_a_collector_the_trace_id_is_in_the_log_and_the_record(farebox, 
     key, (trace, headers) = admin.open(root, caps={"calls": 4}), traced()
     call = key.call_of(key.chat(headers=headers))
     assert call["trace_id"] == key.get("/api/journal", kind="call")["data"][0]["trace_id"] == trace
-    assert [line["trace_id"] for line in farebox.logged("call") if line["id"] == call["id"]] == [trace]
+    lines = eventually(lambda: [line for line in farebox.logged("call") if line["id"] == call["id"]])
+    assert [line["trace_id"] for line in lines] == [trace]
     assert (
         trace in Cli(FAREBOX_URL=farebox.url, FAREBOX_API_KEY=key.secret)("calls", "show", call["id"]).stdout
     )
