@@ -1,9 +1,10 @@
-"""python -m tests.bench.speed.against DIR: this checkout's speed beside another's, in alternating turns."""
+"""python -m tests.bench.speed.against DIR: this checkout's speed beside another's."""
 
 import argparse
 import contextlib
 import statistics
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.bench.speed.contenders import CHAT, providers_config
@@ -38,12 +39,27 @@ class Checkout:
         for path in ("acme", "acme/team", "acme/team/agent"):
             self.key = self.server.admin.open(path, caps={"credits": "9000000"})
 
-    def turn(self, work, seconds):
-        """Calls a second, and calls for each second of the gateway's and its store's processor time."""
-        server = self.server
-        before = processor_seconds(server.process.pid)
-        rate, _ = wrk(server.folder, server.url + CHAT, [self.key.secret], work, seconds)
-        return rate, rate * seconds / (processor_seconds(server.process.pid) - before)
+    def rate(self, work, seconds):
+        return wrk(self.server.folder, self.server.url + CHAT, [self.key.secret], work, seconds)[0]
+
+    def thrift(self, work, seconds):
+        """Calls for each second of the gateway's and its store's processor time."""
+        before = processor_seconds(self.server.process.pid)
+        calls = self.rate(work, seconds) * seconds
+        return calls / (processor_seconds(self.server.process.pid) - before)
+
+
+def in_turns(pair, work, seconds):
+    return [each.rate(work, seconds) for each in pair]
+
+
+def at_once(pair, work, seconds):
+    """Whatever else slows the machine then slows both alike."""
+    with ThreadPoolExecutor() as threads:
+        return list(threads.map(lambda each: each.thrift(work, seconds), pair))
+
+
+MEASURES = {"calls a second, in turns": in_turns, "calls a processor second, at once": at_once}
 
 
 def main():
@@ -60,12 +76,10 @@ def main():
             stack.callback(pair[-1].server.close)
         print("This checkout over the other: the median of the rounds, with the least and the greatest.")
         for work in WORKS:
-            # The first round only warms up.
-            _, *rounds = (
-                [each.turn(work, options.seconds) for each in pair] for _ in range(options.rounds + 1)
-            )
-            for figure, name in enumerate(("calls a second", "calls a processor second")):
-                ratios = [this[figure] / other[figure] for this, other in rounds]
+            for name, measure in MEASURES.items():
+                # The first round only warms up.
+                _, *rounds = (measure(pair, work, options.seconds) for _ in range(options.rounds + 1))
+                ratios = [this / other for this, other in rounds]
                 spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
                 print(f"{work.title}, {name}: {statistics.median(ratios):.2f} ({spread})", flush=True)
 
