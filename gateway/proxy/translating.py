@@ -18,7 +18,6 @@ from gateway.proxy.caller import Call
 from gateway.proxy.ending import Ending, Reply
 from gateway.proxy.relay import Relay
 from gateway.translation import Stream, Target, Translation, for_same_api, sealed_by
-from gateway.translation.seals import MARKER
 
 _CHAT, _RESPONSES, _MESSAGES = _TRANSLATED = tuple(
     DIALECTS[path] for path in ("/chat/completions", "/responses", "/messages")
@@ -58,8 +57,6 @@ def plan_for(dialect: Dialect, request: Request, route: Route, context: Context)
 
 def passed_through(dialect: Dialect, request: Request, route: Route) -> Request:
     """Without the envelopes of any earlier turns that were translated, which no provider could read."""
-    if not request.may_have(MARKER):
-        return request
     data = for_same_api(dialect.api, request.data, route.provider.name)
     return request if data is None else Request(data, dialect.rewritten)
 
