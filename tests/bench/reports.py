@@ -19,8 +19,10 @@ from gateway.api.keys import NewKey, create_key
 from gateway.api.operations import Context
 from gateway.ledger import accounts
 from gateway.ledger.authority import ADMIN
-from gateway.ledger.calls import CallHold, Calls
+from gateway.ledger.call_types import Charged, Held, HoldRequest, KeyProof, OutputAsk, Settlement
+from gateway.ledger.calls import Calls
 from gateway.ledger.ledger import Ledger
+from gateway.ledger.quantities import Amounts
 from gateway.names import new_id, proof_of
 from gateway.settings import Settings
 from tests.support.clock import ShiftedStore
@@ -49,26 +51,27 @@ REPORTS = {
 async def make_call(calls, proof, task, chance):
     """What the proxy does to the ledger for one call. Returns the charge."""
     inputs, outputs = chance.randrange(100, 50_000), chance.randrange(10, 4_000)
-    request = {
-        "id": new_id("call", proof.tag),
-        "handoff_id": new_id("handoff", proof.tag),
-        "proof": {"id": proof.id, "hash": proof.hash},
-        "task": task,
-        "task_kind": f"kind-{chance.randrange(10)}",
-        "provider": "sim",
-        "model": f"m{chance.randrange(4)}",
-        "models": [],
-        "features": [],
-        "base": [inputs * INPUT_NANOS, inputs, 1, 0, 0],
-        "steps": [OUTPUT_NANOS, 1, 0, 1, 1],
-        "output": {"wanted": outputs, "minimum": outputs, "floor": outputs},
-        "lease_ms": 60_000,
-    }
+    request = HoldRequest(
+        id=new_id("call", proof.tag),
+        handoff_id=new_id("handoff", proof.tag),
+        proof=KeyProof(proof.id, proof.hash),
+        task=task,
+        task_kind=f"kind-{chance.randrange(10)}",
+        provider="sim",
+        model=f"m{chance.randrange(4)}",
+        models=[],
+        features=[],
+        base=Amounts(inputs * INPUT_NANOS, inputs, calls=1),
+        steps=Amounts(OUTPUT_NANOS, 1, compute_ms=1, bandwidth_bytes=1),
+        output=OutputAsk(outputs, outputs, outputs, outputs),
+        lease_ms=60_000,
+    )
     hold, cost = await calls.hold(proof.tag, request), inputs * INPUT_NANOS + outputs * OUTPUT_NANOS
-    assert isinstance(hold, CallHold), hold
+    assert isinstance(hold, Held), hold
     usage = {"input_tokens": inputs, "output_tokens": outputs}
-    entry = {"basis": "usage", "charged": [cost, inputs + outputs, 1, 0, 0, 0], "usage": usage}
-    await calls.settle(hold, lambda: {"entry": entry})
+    calls.stop_renewing(hold)
+    entry = Charged("usage", Amounts(cost, inputs + outputs, calls=1), usage=usage)
+    await calls.settle(hold, Settlement(hold.id, entry))
     return cost
 
 
