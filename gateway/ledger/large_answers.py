@@ -11,6 +11,8 @@ INLINE_BYTES_MAX = 16 * 1024
 # An answer is in memory several times over on its way. One that is larger than a tree's share goes alone.
 TREE_BYTES_MAX = 8 * 1024 * 1024
 BYTES_MAX = 32 * 1024 * 1024
+# Room stays taken this long after its answer is sent, which leaves the worker's time to other trees.
+REST_SECONDS = 0.1
 
 
 class LargeAnswers:
@@ -27,7 +29,8 @@ class LargeAnswers:
         task, size = asyncio.current_task(), min(size, TREE_BYTES_MAX)
         assert task is not None
         # A task that reads again is done with what it read before.
-        self._free(task)
+        if held := self._held.pop(task, None):
+            self._free(*held)
         try:
             async with asyncio.timeout(seconds), self._turns.setdefault(tag, asyncio.Lock()):
                 while self._by_tree[tag] + size > TREE_BYTES_MAX or self._by_tree.total() + size > BYTES_MAX:
@@ -40,10 +43,13 @@ class LargeAnswers:
             raise GatewayError("overloaded", message, headers={"Retry-After": "1"}) from None
         self._held[task] = tag, size
         self._by_tree[tag] += size
-        task.add_done_callback(self._free)
+        task.add_done_callback(self._rest)
 
-    def _free(self, task: object) -> None:
+    def _rest(self, task: asyncio.Task[object]) -> None:
         if held := self._held.pop(task, None):
-            self._by_tree -= Counter(dict([held]))
-            self._freed.set()
-            self._freed = asyncio.Event()
+            task.get_loop().call_later(REST_SECONDS, self._free, *held)
+
+    def _free(self, tag: str, size: int) -> None:
+        self._by_tree -= Counter({tag: size})
+        self._freed.set()
+        self._freed = asyncio.Event()

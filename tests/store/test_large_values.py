@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from gateway.errors import GatewayError
+from gateway.ledger import large_answers
 from gateway.ledger.large_answers import BYTES_MAX, TREE_BYTES_MAX, LargeAnswers
 from gateway.store.batching import BYTES_PER_RUN_MAX
 from gateway.store.scripts import Script
@@ -54,7 +55,8 @@ async def test_a_hold_passes_large_traffic_that_hangs(store, relay, kind):
     large.cancel()
 
 
-async def test_answers_are_bounded_for_a_tree_and_in_all_until_their_requests_end():
+async def test_answers_are_bounded_for_a_tree_and_in_all_until_their_requests_end(monkeypatch):
+    monkeypatch.setattr(large_answers, "REST_SECONDS", 0)
     answers, sent, admitted = LargeAnswers(), asyncio.Event(), []
 
     async def request(tag, seconds=60):
@@ -69,6 +71,15 @@ async def test_answers_are_bounded_for_a_tree_and_in_all_until_their_requests_en
     sent.set()
     await asyncio.gather(*requests)
     assert len(admitted) == len(requests)
+
+
+async def test_a_tree_rests_after_a_large_answer_and_others_do_not(monkeypatch):
+    monkeypatch.setattr(large_answers, "REST_SECONDS", 3_600)
+    answers = LargeAnswers()
+    for tag in "ab":
+        await asyncio.create_task(answers.admit(tag, TREE_BYTES_MAX, 60))
+    with pytest.raises(GatewayError, match="bytes at once for a tree"):
+        await asyncio.create_task(answers.admit("a", 1, 0.01))
 
 
 def test_large_content_comes_back_whole_and_not_through_a_script(start_node, gateway_on):
