@@ -97,12 +97,14 @@ class Calls:
 
     async def recall(self, tag: str, slots: list[str]) -> list[bytes]:
         """The texts that settlements have left in these slots, in their order."""
-        keys = (self._ledger.key(tag, f"conversation:{slot}") for slot in slots)
-        return [text for text in await self._ledger.command("MGET", *keys) if text is not None]
+        return [text for text in await self._kept(tag, "conversation", slots) if text is not None]
 
     async def told(self, tag: str, names: Iterable[str]) -> list[bytes | None]:
         """What settlements have kept of notices under each name."""
-        keys = (self._ledger.key(tag, f"told:{name}") for name in names)
+        return await self._kept(tag, "told", names)
+
+    async def _kept(self, tag: str, kind: str, names: Iterable[str]) -> list[bytes | None]:
+        keys = (self._ledger.key(tag, f"{kind}:{name}") for name in names)
         return list(await self._ledger.command("MGET", *keys))
 
     def stop_renewing(self, hold: Held) -> None:

@@ -18,6 +18,10 @@ class Amounts(NamedTuple):
         amount: int = getattr(self, resource)
         return amount
 
+    def overruns(self, held: "Amounts") -> bool:
+        """As the journal flags a charge. A call that is bounded in other units holds no tokens."""
+        return self.credits > held.credits or self.tokens > held.tokens > 0
+
     def by_resource(self) -> dict[str, int]:
         return self._asdict()
 

@@ -41,7 +41,7 @@ class CallLog:
                 attempt.provider_seconds,
             )
             metrics.OVERHEAD_SECONDS.observe(own_seconds)
-            if charged.credits > hold.held.credits or charged.tokens > hold.held.tokens:
+            if charged.overruns(hold.held):
                 metrics.OVERRUNS.inc()
             self._log.info(
                 "call",

@@ -209,10 +209,12 @@ class _PendingHold:
 
     async def recount(self) -> None:
         bound, self._is_recounted = self._plan.bound, True
+        if self._steps_tried:
+            return  # It has been tightened for an enforced cap.
         before = bound.base_tokens
         await footprint.restore(self._call, self._plan)
         for step in self._holder.recounting:
-            if bound.base_tokens == before and not self._steps_tried:
+            if bound.base_tokens == before:
                 await step(self._call, self._plan, Tight(could_fit=True))
 
     async def wait_for_calls(self, busy: Busy) -> None:

@@ -210,7 +210,7 @@ def _report(batch: Batch, part: batches.Part, entry: Charged) -> None:
     metrics.count_call(
         batch.provider, part.model, entry.basis, charged.credits, charged.tokens, None, charged.calls
     )
-    if charged.credits > part.held.credits or charged.tokens > part.held.tokens:
+    if charged.overruns(part.held):
         metrics.OVERRUNS.inc()
     log.info(
         "batch",
