@@ -95,8 +95,8 @@ def resource_of(cap_name: str) -> str:
 
 
 def format_credits(nanos: int) -> str:
-    if nanos < 0:
-        return "-" + format_credits(-nanos)
+    if nanos <= 0:
+        return "-" + format_credits(-nanos) if nanos else "0"
     return ("%d.%09d" % divmod(nanos, NANOS_PER_CREDIT)).rstrip("0").rstrip(".")  # noqa: UP031
 
 

@@ -10,7 +10,6 @@ from zoneinfo import ZoneInfo
 import orjson
 
 from gateway.books.pins import pinned
-from gateway.books.replay import chain_of
 from gateway.books.reports import LABEL_PREFIX, SLICE_ROWS, Allowance, check_labels, check_size, scan
 from gateway.books.spend_days import Period, Zones
 from gateway.ledger.decoding import Record, decoder_of
@@ -69,9 +68,12 @@ class _Labels:
         self._known: dict[tuple[str, str], list[str]] = {}
 
     async def read(self, ledger: Ledger, tag: str, accounts: Iterable[str]) -> None:
-        chained = self._chained
-        paths = sorted({path for account in {*accounts} - chained.keys() for path in chain_of(account)})
-        paths = [path for path in paths if path not in chained]
+        chained, unread = self._chained, set[str]()
+        for path in accounts:
+            while path not in chained and path not in unread:
+                unread.add(path)
+                path = path.rpartition("/")[0]
+        paths = sorted(unread)
         own = {each.path: each.labels for each in await ledger.records(_Labelled, tag, "accounts", paths)}
         for path in paths:
             chained[path] = ",".join(filter(None, (chained[path.rpartition("/")[0]], own.get(path))))

@@ -17,6 +17,7 @@ from pathlib import Path
 
 from gateway.api.keys import NewKey, create_key
 from gateway.api.operations import Context
+from gateway.books.following import follow
 from gateway.ledger import accounts
 from gateway.ledger.authority import ADMIN
 from gateway.ledger.call_types import Charged, Held, HoldRequest, KeyProof, OutputAsk, Settlement
@@ -98,6 +99,9 @@ async def fill(url, folder, root, size):
         first, last = size * day // DAYS, size * (day + 1) // DAYS
         charged += sum(await in_batches(last - first, lambda number, first=first: run_task(first + number)))
         await store.advance(86_400)
+        # As a running gateway would have.
+        while not await follow(ledger, proof.tag):
+            pass
     await store.close()
     return charged
 
