@@ -114,8 +114,8 @@ async def test_a_request_is_written_whole_and_a_redirect_is_not_followed(rig):
     async with await rig.send(url, headers={"user-agent": "sdk"}, query={"a": "b c"}) as answer:
         assert (answer.status, answer.headers["location"]) == (307, "/other")
     assert rig.requests == [
-        b"POST /v1?a=b+c HTTP/1.1\r\nuser-agent: sdk\r\nHost: %s\r\nAccept: */*\r\n"
-        b"Accept-Encoding: gzip\r\nContent-Length: 2\r\n\r\n{}" % url.split("/")[2].encode()
+        b"POST /v1?a=b+c HTTP/1.1\r\nHost: %s\r\nAccept: */*\r\nAccept-Encoding: gzip\r\n"
+        b"user-agent: sdk\r\nContent-Length: 2\r\n\r\n{}" % url.split("/")[2].encode()
     ]
 
 
