@@ -76,7 +76,7 @@ async def test_answers_are_bounded_for_a_tree_and_in_all_until_their_requests_en
 async def test_a_tree_rests_after_a_large_answer_and_others_do_not(monkeypatch):
     monkeypatch.setattr(large_answers, "REST_SECONDS", 3_600)
     answers = LargeAnswers()
-    for tag in "ab":
+    for tag in "abcdefgh":
         await asyncio.create_task(answers.admit(tag, TREE_BYTES_MAX, 60))
     with pytest.raises(GatewayError, match="bytes at once for a tree"):
         await asyncio.create_task(answers.admit("a", 1, 0.01))
