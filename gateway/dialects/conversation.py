@@ -145,14 +145,13 @@ class Conversation:
             return None
         written = usage.get("cache_write_tokens", 0)
         is_long = needs.cache_write == "cache_write_1h" and written == usage.get("cache_write_1h_tokens", 0)
-        return Turn(
-            next(reversed(self.prefixes)),
-            inputs,
-            usage["output_tokens"],
-            cost_nanos,
-            min(inputs, usage.get("cache_read_tokens", 0) + written),
-            int(sent_at) + (_LONG_CACHE_SECONDS if is_long else _CACHE_SECONDS),
-        )
+        cached = usage.get("cache_read_tokens", 0) + written
+        until = int(sent_at) + (_LONG_CACHE_SECONDS if is_long else _CACHE_SECONDS)
+        # A provider that reports no writes says nothing of its cache when it misses. Its last word stands.
+        if self.earlier and self.cached_tokens(sent_at) > cached:
+            cached, until = self.earlier.cached_tokens, self.earlier.cached_until
+        digest = next(reversed(self.prefixes))
+        return Turn(digest, inputs, usage["output_tokens"], cost_nanos, min(inputs, cached), until)
 
 
 def _options(headers: Mapping[str, str]) -> list[tuple[str, str]]:

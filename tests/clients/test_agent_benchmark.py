@@ -63,6 +63,7 @@ def test_an_agents_sdk_loop_is_charged_the_providers_bill_and_stops_under_its_ca
         (890_000_000, {"allowance": 1}, None),
         (950_000_000, COVERED, None),
         (949_999_999, COVERED, "95%"),
+        (949_999_999, {"case": Case("codex", "1", cache="misses", cover="on")}, "95%"),
         (949_999_999, COVERED | {"allowance": 1}, None),
         (949_999_999, COVERED | {"turns": 18}, None),
     ],

@@ -6,7 +6,7 @@ import contextlib
 import pytest
 
 from tests.support.caching_provider import CachingProvider
-from tests.support.growing import Growing
+from tests.support.growing import Growing, GrowingChat
 from tests.support.servers import Api, nanos
 
 CLAUDE, CAP = "sim/claude-haiku-4-5", "0.1"
@@ -73,6 +73,19 @@ def test_a_miss_is_charged_flagged_and_reported_and_ends_the_task(admin, model):
     (row,) = admin.get("/api/reports/spend", under="team", by="model")["data"]
     assert nanos(row["cover_cost"]) == over
     assert admin.get("/api/audit")["problems"] == []
+
+
+def test_cover_outlasts_a_miss_at_a_provider_that_reports_no_writes(admin, model):
+    key, conversation = task_under(admin), GrowingChat("sim/gpt-5.4-mini", 120_000)
+    # Until, after one more miss, what is left is less than an uncached turn.
+    while model.calls < 3 or nanos(CAP) - model.bill_nanos > 1.8 * model.billed[-1].used.inputs * 750:
+        assert conversation.grow(600).send(key).status_code == 200
+    model.miss_rate = 1
+    assert conversation.grow(600).send(key).status_code == 200
+    model.miss_rate, missed = 0, model.billed[-1]
+    assert 0 < nanos(CAP) - model.bill_nanos < missed.nanos and not missed.used.reads
+    assert run(key, conversation)
+    assert 0.95 * nanos(CAP) <= model.bill_nanos <= nanos(CAP)
 
 
 @pytest.mark.parametrize("team", [{"caps": {"credits": CAP}}, {"balances": {"credits": CAP}}], ids=str)

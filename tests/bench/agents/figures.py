@@ -64,10 +64,7 @@ class Figures:
                 self.worst_case is not None and self.left >= MOST_SLACK * self.worst_case + self.allowance
             ),
             "under 95% of a covered cap was used": (
-                covered
-                and self.case.cache == "normal"
-                and worth_enough
-                and self.bill + self.allowance < LEAST_COVERED_SHARE * self.cap
+                covered and worth_enough and self.bill + self.allowance < LEAST_COVERED_SHARE * self.cap
             ),
         }
         return self.problems + [fault for fault, is_broken in rules.items() if is_broken]
