@@ -72,7 +72,7 @@ class Room:
         self.received_bytes = self._paced_bytes = 0
 
     async def __aenter__(self) -> Self:
-        await self._admission.turns.start(self._sender.tag)
+        await self.line_up()
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:

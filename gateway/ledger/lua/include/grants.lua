@@ -14,6 +14,7 @@ end
 -- The output-limit rule, for each of the three grants. Returns the grants and, for each that was cut to
 -- what was left, the limit that gave all it had; or nil, "short" or "busy", and the limit in the way.
 local function choose_grants(limits, asks, base, steps)
+  -- Made at their full size, since growing a table costs more than filling it.
   local now, later, tightest = { false, false, false }, { false, false, false }, { false, false, false }
   local short
   for index = 1, #limits do
